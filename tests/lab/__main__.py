@@ -1,0 +1,123 @@
+"""`./dev lab run`: runs a command of the user's in a protected guest."""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from lab import daemon
+from lab.host import BUILD, LabError, libraries, run_main, step
+from lab.machine import Lab, power_on
+
+DESCRIPTION = """\
+Runs COMMAND as root in /work of a protected Linux guest, and exits with its status: 128 plus the
+signal's number if one ended it, or 125 if the lab itself failed. Writes stdout, stderr,
+alerts.jsonl, counters.json and console.log in DIR."""
+
+
+def parse_arguments() -> argparse.Namespace:
+    top = argparse.ArgumentParser(prog="./dev lab")
+    parser = top.add_subparsers(required=True, dest="run").add_parser(
+        "run", description=DESCRIPTION
+    )
+    parser.add_argument("--policy", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--copy",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a file or folder to put in /work, with the shared libraries that it needs",
+    )
+    parser.add_argument("--agent", choices=("on", "off"), default="on")
+    parser.add_argument("--vcpus", type=int, choices=range(1, 9), default=1, metavar="N")
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=1800,
+        metavar="SECONDS",
+        help="when to call it a hang (default: %(default)s)",
+    )
+    parser.add_argument("command", nargs="+", metavar="COMMAND")
+    return top.parse_args()
+
+
+def work_files(paths: list[Path]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for given in paths:
+        if not given.exists():
+            raise LabError(f"--copy {given}: there is no such file or folder")
+        path = Path(os.path.normpath(given.absolute()))
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            place = f"/work/{file.relative_to(path.parent)}"
+            if file.is_file() and not files.setdefault(place, file).samefile(file):
+                raise LabError(f"--copy: both {files[place]} and {file} would be {place}")
+    return files
+
+
+def needed_libraries(files: dict[str, Path]) -> dict[str, Path]:
+    """Each where this machine has it and, for a program that looks beside itself, there too."""
+    needed: dict[str, Path] = {}
+    supplied = {file.name for file in files.values()}
+    for place, file in files.items():
+        for library in libraries(file, ignoring=supplied):
+            needed[os.path.normpath(library)] = library
+            if library.is_relative_to(file.parent):
+                beside = Path(place).parent / library.relative_to(file.parent)
+                needed[os.path.normpath(beside)] = library
+    return needed
+
+
+def copy_in(lab: Lab, files: dict[str, Path], needed: dict[str, Path]) -> None:
+    # The guest keeps its own libraries, which are in use.
+    absent = 'while read -r path; do [ -e "$path" ] || echo "$path"; done'
+    wanted = lab.guest.check(absent, "".join(f"{path}\n" for path in needed).encode()).splitlines()
+    for place, file in ({path: needed[path] for path in wanted} | files).items():
+        lab.guest.put({place: file})
+
+
+def main() -> int:
+    options = parse_arguments()
+    check = [BUILD / "vmi-core/vesper", "policy", "check", options.policy]
+    if subprocess.run(check, stdout=subprocess.DEVNULL, check=False).returncode:
+        raise LabError("the policy is not valid, so nothing was run")
+    files = work_files(options.copy)
+    needed = needed_libraries(files)
+    out: Path = options.out
+    out.mkdir(parents=True, exist_ok=True)
+    for name in ("stdout", "stderr", "alerts.jsonl", "counters.json"):
+        (out / name).unlink(missing_ok=True)  # An earlier run's must not pass for this one's.
+
+    with power_on(options.vcpus) as lab:
+        try:
+            daemon.install(lab)
+            copy_in(lab, files, needed)
+            with daemon.protect(lab, options.policy.read_bytes(), options.agent == "on") as vesperd:
+                with step("running the command"):
+                    script = f"cd /work; PATH=/work:$PATH; exec {shlex.join(options.command)}"
+                    result = lab.guest.run(script, timeout=options.timeout)
+                (out / "stdout").write_bytes(result.stdout)
+                (out / "stderr").write_bytes(result.stderr)
+                (out / "alerts.jsonl").write_text(vesperd.alert_lines())
+                counters = vesperd.counters()
+                (out / "counters.json").write_text(json.dumps(counters, indent=2) + "\n")
+        finally:
+            (out / "console.log").write_text(lab.console())
+
+    sys.stdout.buffer.write(result.stdout)
+    sys.stdout.flush()
+    sys.stderr.buffer.write(result.stderr)
+    print(
+        f"lab: exit status {result.status}; protected processes: {counters['processes_protected']};"
+        f" alerts: {counters['alerts']}; results in {out}",
+        file=sys.stderr,
+    )
+    return result.status
+
+
+if __name__ == "__main__":
+    run_main(main)

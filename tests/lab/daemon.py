@@ -1,0 +1,75 @@
+"""vesperd, running in the lab's dom0."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lab import profile
+from lab.host import BUILD, LabError, libraries
+from lab.machine import GUEST, Lab
+
+COMMAND = f"vesperd --guest {GUEST} --policy /tmp/policy.yaml --profile /tmp/linux.json"
+START = """\
+cd /tmp; rm -f alerts counters status; touch alerts
+{{
+    sh -c 'echo $$ > pid; exec {command} --alerts alerts --counters counters' 2>&1 || echo $? > failed
+    touch status
+}} | tee log > /dev/console &
+until [ -e counters ] || [ -e status ]; do sleep 0.1; done
+"""
+ALIVE = "cd /tmp; if [ -e status ]; then echo vesperd has exited; cat log; exit 1; fi\n"
+
+
+def install(lab: Lab) -> None:
+    """Copy vesperd and the guest's profile into dom0."""
+    vesperd = BUILD / "vmi-core/vesperd"
+    present = set(lab.dom0.check("ls /lib/x86_64-linux-gnu /lib64").split())
+    files = {f"/lib/{path.name}": path for path in libraries(vesperd) if path.name not in present}
+    lab.dom0.put({**files, "/bin/vesperd": vesperd, "/tmp/linux.json": profile.imported(lab)})
+
+
+class Daemon:
+    def __init__(self, lab: Lab, policy: bytes, agent: bool, options: str = "") -> None:
+        self._dom0 = lab.dom0
+        self._alerts_seen = 0
+        self._dom0.put({"/tmp/policy.yaml": policy})
+        command = f"{COMMAND} --agent {'on' if agent else 'off'} {options}"
+        self._dom0.check("rm -f /tmp/failed\n" + START.format(command=command) + ALIVE)
+        if self._read_counters()["agent"] != agent:
+            raise LabError("the agent did not start")
+
+    def counters(self) -> dict[str, int]:
+        self._dom0.check(
+            ALIVE + "rm counters; kill -USR1 $(cat pid)\n"
+            "until [ -e counters ] || [ -e status ]; do sleep 0.01; done"
+        )
+        return self._read_counters()
+
+    def alert_lines(self) -> str:
+        return self._dom0.check(ALIVE + "cat alerts")
+
+    def new_alerts(self) -> list[dict[str, Any]]:
+        """Those raised since this was last called."""
+        lines = self.alert_lines().splitlines()
+        new, self._alerts_seen = lines[self._alerts_seen :], len(lines)
+        return [json.loads(line) for line in new]
+
+    def stop(self, signal: str = "TERM") -> None:
+        """It must still be running, and must exit with 0 and without having logged an error."""
+        self._dom0.check(
+            ALIVE + f"kill -{signal} $(cat pid); until [ -e status ]; do sleep 0.05; done\n"
+            "sleep 0.05; if [ -e failed ] || grep -q error: log; then cat log; exit 1; fi"
+        )
+
+    def _read_counters(self) -> dict[str, int]:
+        return dict(json.loads(self._dom0.check("cat /tmp/counters")))
+
+
+@contextmanager
+def protect(lab: Lab, policy: str | bytes, agent: bool, options: str = "") -> Iterator[Daemon]:
+    daemon = Daemon(lab, policy.encode() if isinstance(policy, str) else policy, agent, options)
+    try:
+        yield daemon
+    finally:
+        daemon.stop()

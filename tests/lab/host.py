@@ -1,0 +1,93 @@
+"""The machine that hosts the lab: where things live, running tools, and caching what they build."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+ROOT = Path(__file__).resolve().parents[2]
+FILES = Path(__file__).with_name("files")
+BUILD = ROOT / "build" / "meson"
+CACHE = ROOT / "build" / "lab"
+
+
+class LabError(Exception):
+    """The lab could not do what was asked. The message says why."""
+
+
+def run(*command: str | Path, cwd: Path | None = None, stdin: bytes = b"") -> bytes:
+    """Run a tool and return what it printed."""
+    # Debian keeps mke2fs and ldconfig off an ordinary user's path.
+    env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin", "LC_ALL": "C"}
+    done = subprocess.run(command, cwd=cwd, env=env, input=stdin, capture_output=True, check=False)
+    if done.returncode:
+        tail = (done.stdout + done.stderr)[-4000:].decode(errors="replace")
+        raise LabError(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{tail}")
+    return done.stdout
+
+
+@contextmanager
+def step(what: str) -> Iterator[None]:
+    """Tell the user about something slow."""
+    print(f"lab: {what} ...", end="", file=sys.stderr, flush=True)
+    start = time.monotonic()
+    try:
+        yield
+    finally:
+        print(f" {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+
+
+def cached(
+    name: str, what: str, inputs: Iterable[str | Path], make: Callable[[Path], None]
+) -> Path:
+    """A folder that `make` fills, once for each set of inputs. Files count by their content."""
+    digest = hashlib.sha256()
+    for item in inputs:
+        digest.update(item.read_bytes() if isinstance(item, Path) else item.encode())
+    folder = CACHE / f"{name}-{digest.hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / ".done").exists():
+            for old in CACHE.glob(f"{name}-*"):
+                shutil.rmtree(old)
+            folder.mkdir()
+            with step(what):
+                make(folder)
+            (folder / ".done").touch()
+    return folder
+
+
+def libraries(program: Path, ignoring: Iterable[str] = ()) -> list[Path]:
+    """The shared libraries that a file needs. Anything but a dynamic ELF file needs none."""
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=False).stdout
+    if missing := sorted(set(re.findall(r"(\S+) => not found", listing)) - set(ignoring)):
+        raise LabError(f"{program} needs {', '.join(missing)}, which this machine does not have")
+    return [Path(path) for path in re.findall(r"(?:^\t|=> )(/.*) \(0x", listing, re.MULTILINE)]
+
+
+def install(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target)
+
+
+def run_main(main: Callable[[], int]) -> NoReturn:
+    """Run a command so that, however it ends, the lab is cleaned up and the reason is one message."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except (LabError, OSError) as error:
+        print(f"lab: {error}", file=sys.stderr)
+        sys.exit(125)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,92 @@
+"""A shell inside the lab, reached through a raw disk that both sides read and write.
+
+The request is in the disk's first half and the reply in its second. Each is a header block, then
+two parts padded to whole blocks: script and input, or output and errors. The header is written
+last. mailboxd.c is the other end.
+"""
+
+import io
+import os
+import struct
+import tarfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.host import LabError
+
+BLOCK = 4096
+REPLY = 252 << 20
+HEADER = struct.Struct("<4Q")
+PATIENCE = 300.0
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+
+class Mailbox:
+    def __init__(self, name: str, disk: Path, watch: Callable[[str | None], None]) -> None:
+        """`watch` raises if the lab has died, or if it is given the reason to give up."""
+        self._name = name
+        self._disk = disk
+        self._watch = watch
+        if not disk.exists():
+            self.reset()
+
+    def reset(self) -> None:
+        """Forget the last request, which a newly booted machine would otherwise run again."""
+        with self._disk.open("wb") as disk:
+            disk.truncate(2 * REPLY)
+
+    def run(self, script: str, stdin: bytes = b"", timeout: float = PATIENCE) -> Result:
+        code = os.fsencode(script)
+        if 3 * BLOCK + len(code) + len(stdin) > REPLY:
+            raise LabError(f"more than {REPLY >> 20} MiB cannot be sent to {self._name} at once")
+        deadline = time.monotonic() + timeout
+        with self._disk.open("r+b", buffering=0) as file:
+            disk = file.fileno()
+            request = HEADER.unpack(os.pread(disk, HEADER.size, 0))[0] + 1
+            os.pwrite(disk, code, BLOCK)
+            os.pwrite(disk, stdin, BLOCK + _padded(len(code)))
+            os.pwrite(disk, HEADER.pack(request, 0, len(code), len(stdin)), 0)
+            while True:
+                sequence, status, out, err = HEADER.unpack(os.pread(disk, HEADER.size, REPLY))
+                if sequence == request:
+                    stdout = os.pread(disk, out, REPLY + BLOCK)
+                    return Result(status, stdout, os.pread(disk, err, REPLY + BLOCK + _padded(out)))
+                late = time.monotonic() > deadline
+                self._watch(f"{self._name} hung for {timeout:.0f} s on: {script}" if late else None)
+                time.sleep(0.01)
+
+    def check(self, script: str, stdin: bytes = b"", timeout: float = PATIENCE) -> str:
+        """Run a script that must succeed, and return its output."""
+        result = self.run(f"set -e\n{script}", stdin, timeout)
+        if result.status:
+            said = (result.stdout + result.stderr).decode(errors="replace")
+            raise LabError(f"{self._name} exited with {result.status} from: {script}\n{said}")
+        return result.text
+
+    def put(self, files: Mapping[str, Path | bytes]) -> None:
+        """Create files, each at an absolute path, from a host file or from bytes."""
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
+            for name, source in files.items():
+                content = source.read_bytes() if isinstance(source, Path) else source
+                member = tarfile.TarInfo(name.lstrip("/"))
+                member.size = len(content)
+                member.mode = source.stat().st_mode & 0o777 if isinstance(source, Path) else 0o644
+                tar.addfile(member, io.BytesIO(content))
+        self.check("tar -x -C /", archive.getvalue())
+
+
+def _padded(size: int) -> int:
+    return -(-size // BLOCK) * BLOCK

@@ -1,0 +1,1 @@
+mailboxd = executable('mailboxd', 'mailboxd.c', link_args: '-static', override_options: ['b_sanitize=none'])

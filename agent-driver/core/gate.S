@@ -1,0 +1,113 @@
+// The gate: the one page that the guest and the agent share. It is execute-only in the guest's
+// view and sits at an address of the OS's choosing, so it refers to nothing outside itself.
+//
+// Registers that live across the switch:
+//   rbx  this vCPU's page       r12  the guest's CR3       r14  whether an NMI is owed
+//   rbp  the guest's stack      r13  how to leave
+#include "vesper/abi.h"
+
+    .section .gate, "ax"
+
+// struct vesper_image
+image:
+cpu_pages: .quad 0
+cpu_count: .quad 0
+root:      .quad 0
+no_flush:  .quad 0
+shared:    .quad 0
+filter:    .quad vesper_filter
+    .irp place, entry, enter_view, enter_space, leave_space, left_view, trap, abort, nmi, ignore
+    .long \place - image
+    .endr
+
+.macro switch_view view
+    xor %eax, %eax
+    mov $\view, %ecx
+    vmfunc
+.endm
+
+.macro restore_registers
+    .irp gpr, rax, rcx, rdx, rbx, rbp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
+    pop %\gpr
+    .endr
+.endm
+
+    .balign 16
+entry:
+    .irp gpr, r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbp, rbx, rdx, rcx, rax
+    push %\gpr
+    .endr
+    mov %rsp, %rbp
+    mov %cr3, %r12
+    xor %r14d, %r14d
+    cld
+
+// Until the agent's page tables are loaded, an NMI would be delivered through the guest's IDT in
+// the agent's view. That faults, and the appliance sends us back here.
+enter_view:
+    rdtscp
+    mov %ecx, %ebx
+    and $VESPER_CPU_ID_MASK, %ebx
+    switch_view VESPER_AGENT_VIEW
+    mov $VESPER_EXIT_TRAP, %r13d
+    cmp cpu_count(%rip), %rbx
+    jae leave_space
+    shl $12, %rbx
+    add cpu_pages(%rip), %rbx
+    lea 4096(%rbx), %rsp
+    mov root(%rip), %rax
+    mov %rax, %cr3
+enter_space:
+    mov %rbp, VESPER_CPU_GUEST_RSP(%rbx)
+    mov %r12, VESPER_CPU_GUEST_CR3(%rbx)
+    mov %rbx, %rdi
+    mov shared(%rip), %rsi
+    call *filter(%rip)
+    mov %eax, %r13d
+    mov VESPER_CPU_EDIT(%rbx), %r8
+    mov VESPER_CPU_EDIT + 8(%rbx), %r9
+    mov VESPER_CPU_EDIT + 16(%rbx), %r10
+    mov VESPER_CPU_EDIT + 24(%rbx), %r11
+leave:
+    or no_flush(%rip), %r12
+    mov %r12, %cr3
+leave_space:
+    mov %rbp, %rsp
+    switch_view VESPER_GUEST_VIEW
+left_view:
+    test %r14d, %r14d
+    jz 1f
+    int $2
+1:  cmp $VESPER_EXIT_EDIT, %r13d
+    jne 2f
+    mov %r8, VESPER_FRAME_RIP(%rsp)
+    mov %r9, VESPER_FRAME_RFLAGS(%rsp)
+    mov %r11, (%rsp, %r10, 8)
+2:  cmp $VESPER_EXIT_TRAP, %r13d
+    restore_registers
+    je trap
+    iretq
+trap:
+    int3
+    iretq
+
+// Any fault in the agent, from its own IDT or by way of the appliance. The #VE stays busy, so the
+// guest's instruction runs again and goes to the appliance.
+abort:
+    mov %rsp, %rbx
+    dec %rbx
+    and $-4096, %rbx
+    movq $0, VESPER_CPU_WRITING(%rbx)
+    mov VESPER_CPU_GUEST_RSP(%rbx), %rbp
+    mov VESPER_CPU_GUEST_CR3(%rbx), %r12
+    mov $VESPER_EXIT_TRAP, %r13d
+    jmp leave
+
+// The filter is compiled never to touch r14.
+nmi:
+    mov $1, %r14d
+// The guest's debug registers stay loaded, and may match the agent's addresses.
+ignore:
+    iretq
+
+    .section .note.GNU-stack, "", @progbits

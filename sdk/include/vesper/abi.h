@@ -1,0 +1,141 @@
+// The agent's ABI: the tables that the appliance writes for it, and the calls that it makes.
+// The appliance installs the agent from its own copy, so the two always agree on this file.
+#ifndef VESPER_ABI_H
+#define VESPER_ABI_H
+
+// VMFUNC takes these as immediates, because the gate cannot read itself in the guest's view.
+#define VESPER_GUEST_VIEW 1
+#define VESPER_AGENT_VIEW 2
+
+#define VESPER_VE_VECTOR 20
+#define VESPER_CPU_ID_MASK 0xfff // The processor number within TSC_AUX.
+
+// How the gate leaves.
+#define VESPER_EXIT_RETRY 0 // Back to the same instruction, with nothing changed.
+#define VESPER_EXIT_EDIT 1  // Back, with the edits in the vCPU's page.
+#define VESPER_EXIT_TRAP 2  // To the appliance, by a breakpoint.
+
+// Offsets that the gate needs. They are checked against the structures below.
+#define VESPER_CPU_GUEST_RSP 40
+#define VESPER_CPU_GUEST_CR3 48
+#define VESPER_CPU_WRITING 56
+#define VESPER_CPU_EDIT 64
+#define VESPER_FRAME_RIP 128
+#define VESPER_FRAME_RFLAGS 144
+
+#ifndef __ASSEMBLER__
+#include <assert.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "vesper/store.h"
+
+// The start of the image. Offsets are from the gate's page, which comes first.
+struct vesper_image {
+    // Set by the appliance.
+    uint64_t cpu_pages;
+    uint64_t cpu_count;
+    uint64_t root;     // The agent's CR3.
+    uint64_t no_flush; // Bit 63 if the guest uses PCIDs.
+    uint64_t shared;
+    uint64_t filter; // An offset in the image as built, and an address once installed.
+    // Places in the gate.
+    uint32_t entry;
+    uint32_t enter_view;  // Start again from here if interrupted on the way in.
+    uint32_t enter_space; // From here, the agent's page tables are loaded.
+    uint32_t leave_space; // From here, the guest's are.
+    uint32_t left_view;   // Carry on from here if interrupted on the way out.
+    uint32_t trap;
+    uint32_t abort;
+    uint32_t nmi;
+    uint32_t ignore;
+};
+
+// What the CPU and the gate push on the guest's stack.
+struct vesper_frame {
+    uint64_t gpr[16]; // In the order of their x86 numbers. The place of RSP is unused.
+    uint64_t rip, cs, rflags, rsp, ss;
+};
+
+enum vesper_answer {
+    VESPER_UNANSWERED,
+    VESPER_STORED,
+    VESPER_RACED, // The entry no longer held the old value.
+};
+
+// One page for each vCPU: the CPU's #VE information, the agent's state, and its stack at the top.
+struct vesper_cpu {
+    uint32_t reason;
+    uint32_t busy; // While this is set, faults go to the appliance and not to the agent.
+    uint64_t qualification;
+    uint64_t linear;
+    uint64_t physical;
+    uint64_t view;
+
+    uint64_t guest_rsp;
+    uint64_t guest_cr3;
+    // The frame of the table being written. The appliance waits for it to change before it relies
+    // on new rules for that table.
+    uint64_t writing;
+    struct {
+        uint64_t rip, rflags, gpr, value;
+    } edit;
+    uint64_t answer;
+
+    uint64_t walks;
+    uint64_t writes;
+    uint64_t hooks;
+};
+
+enum vesper_site_kind { VESPER_SITE_STORE, VESPER_SITE_HOOK };
+
+// A kernel hook matters only if both tests pass.
+struct vesper_hook_filter {
+    uint32_t mask; // If not zero, `gpr` must have one of these bits.
+    uint8_t gpr;
+    uint8_t watched_space; // If set, CR3 must be a watched root.
+};
+
+static inline bool vesper_hook_selects(const struct vesper_hook_filter* hook, const uint64_t* gpr) {
+    return hook->mask == 0 || (gpr[hook->gpr] & hook->mask) != 0;
+}
+
+// What the appliance knows about the instruction at one address.
+struct vesper_site {
+    uint64_t rip;
+    uint8_t kind;
+    uint8_t length; // Of the store, or what is left of the instruction that the hook replaces.
+    uint8_t bytes[14];
+    struct vesper_store store;
+    struct vesper_hook_filter hook;
+};
+
+enum {
+    VESPER_SITE_COUNT = 512,
+    VESPER_SITE_PROBES = 8,
+    // A directory word holds a table's level, and above that the number of its page of marks.
+    VESPER_LEVEL_BITS = 3,
+    VESPER_LEVEL_MASK = 7,
+};
+
+// Read-only to the agent. All addresses are guest physical, which is also how the agent maps them.
+struct vesper_shared {
+    uint64_t frame_count;
+    uint64_t directory; // One uint16_t for each frame; zero unless it is a watched table.
+    uint64_t marks;     // Pages of 512 marks. The first is blank, for tables that have none.
+    struct vesper_site sites[VESPER_SITE_COUNT];
+};
+
+static inline uint32_t vesper_site_index(uint64_t rip, uint32_t probe) {
+    return (uint32_t)((rip ^ (rip >> 9)) + probe) % VESPER_SITE_COUNT;
+}
+
+static_assert(offsetof(struct vesper_cpu, guest_rsp) == VESPER_CPU_GUEST_RSP, "gate");
+static_assert(offsetof(struct vesper_cpu, guest_cr3) == VESPER_CPU_GUEST_CR3, "gate");
+static_assert(offsetof(struct vesper_cpu, writing) == VESPER_CPU_WRITING, "gate");
+static_assert(offsetof(struct vesper_cpu, edit) == VESPER_CPU_EDIT, "gate");
+static_assert(offsetof(struct vesper_frame, rip) == VESPER_FRAME_RIP, "gate");
+static_assert(offsetof(struct vesper_frame, rflags) == VESPER_FRAME_RFLAGS, "gate");
+#endif
+
+#endif

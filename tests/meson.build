@@ -1,0 +1,6 @@
+subdir('lab')
+subdir('guests/linux')
+
+product = [vesperd, vesper, mailboxd, guest_programs]
+alias_target('product', product)
+alias_target('everything', product)

@@ -1,0 +1,216 @@
+#include "agent/agent.hpp"
+
+#include <cstring>
+
+#include "agent/space.hpp"
+#include "base/error.hpp"
+#include "memory/virtual_memory.hpp"
+
+extern "C" const uint8_t vesper_agent_begin[], vesper_agent_end[];
+
+namespace vesper {
+namespace {
+
+constexpr uint64_t cr4_pcid = uint64_t{1} << 17;
+constexpr uint64_t cr3_no_flush = uint64_t{1} << 63;
+// Translations are tagged by view as well, so sharing this with the guest would only be slower.
+constexpr uint64_t agent_pcid = 0xffe;
+constexpr uint64_t hook_entry_length = 2; // INT 20
+
+std::span<const uint8_t> built_image() {
+    return {vesper_agent_begin, size_t(vesper_agent_end - vesper_agent_begin)};
+}
+
+// IDTR and GDTR keep the guest's addresses, so the agent maps its own tables there.
+void map_descriptors(AgentSpace& space, Annex& annex, View& view, const vesper_image& image,
+                     GateSite site, const std::vector<CpuState>& cpus) {
+    constexpr unsigned debug = 1, nmi = 2, exceptions = 32, segments = 16;
+    std::map<Va, Page*> pages;
+    const auto put = [&](Va address, uint64_t word) {
+        Page*& page = pages[page_of(address)];
+        if (page == nullptr) {
+            const Annex::Block block = annex.allocate(1);
+            grant(view, block, Access::r);
+            space.map_page(page_of(address), block.frames.begin);
+            page = block.pages;
+        }
+        std::memcpy(page->data() + address.value % page_size / 8 * 8, &word, sizeof word);
+    };
+    for (const CpuState& cpu : cpus) {
+        for (uint64_t vector = 0; vector < exceptions; vector++) {
+            const uint32_t handler = vector == nmi     ? image.nmi
+                                     : vector == debug ? image.ignore
+                                                       : image.abort;
+            const InterruptGate gate = interrupt_gate(site.page + handler, site.code_selector);
+            put(cpu.idt + vector * sizeof gate, gate[0]);
+            put(cpu.idt + vector * sizeof gate + 8, gate[1]);
+        }
+        for (uint64_t selector = 8; selector < segments * 8UL; selector += 8) {
+            put(cpu.gdt + selector,
+                selector == site.code_selector ? code_descriptor : data_descriptor);
+        }
+    }
+}
+
+} // namespace
+
+Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex, PhysicalMemory& memory,
+             GateSite site)
+    : domain_(domain), altp2m_(altp2m), memory_(memory), site_(site),
+      view_(altp2m.create_read_only(Altp2m::Reach::by_vmfunc)), tables_(domain, annex, view_),
+      code_(annex.allocate(pages_for(built_image().size()))),
+      cpus_(annex.allocate(domain.vcpu_limit())) {
+    if (altp2m.guest_view().id() != VESPER_GUEST_VIEW || view_.id() != VESPER_AGENT_VIEW) {
+        throw Error("guest {}: another monitor is creating views; stop it", domain.name());
+    }
+    tables_.set_cpus(cpus_);
+    const std::vector<CpuState> cpus = domain.cpus();
+    std::memcpy(&image_, built_image().data(), sizeof image_);
+
+    AgentSpace space(annex, view_);
+    for (const Frames ram : domain.ram()) {
+        space.map_identity(ram);
+    }
+    space.map_identity(annex.extent());
+    space.map_page(site.page, gate_frame());
+    map_descriptors(space, annex, view_, image_, site, cpus);
+
+    const bool pcid = (cpus.at(0).cr4 & cr4_pcid) != 0;
+    image_.cpu_pages = cpus_.address().value;
+    image_.cpu_count = cpus_.frames.size();
+    image_.no_flush = pcid ? cr3_no_flush : 0;
+    image_.root = space.root().value | (pcid ? agent_pcid | cr3_no_flush : 0);
+    image_.shared = tables_.address().value;
+    image_.filter += code_.address().value;
+    std::memcpy(code_.pages, built_image().data(), built_image().size());
+    std::memcpy(code_.pages, &image_, sizeof image_);
+
+    grant(view_, code_, Access::rx);
+    grant(view_, cpus_, Access::rw);
+    const FrameAccess gate{gate_frame(), Access::x};
+    altp2m.guest_view().set({&gate, 1});
+
+    // The gate finds its page by the number that the OS gave the CPU. If two claim one number, they
+    // would share a stack.
+    std::set<unsigned> taken;
+    for (const CpuState& cpu : cpus) {
+        const unsigned number = cpu.tsc_aux & VESPER_CPU_ID_MASK;
+        if (number >= image_.cpu_count || !taken.insert(number).second) {
+            page_numbers_.clear();
+            break;
+        }
+        page_numbers_[cpu.vcpu] = number;
+    }
+}
+
+bool Agent::arm() {
+    return !page_numbers_.empty() && std::ranges::all_of(page_numbers_, [&](const auto& cpu) {
+        return altp2m_.enable_ve(cpu.first, cpus_.frames.begin + cpu.second);
+    });
+}
+
+void Agent::disarm() {
+    for (const auto& [vcpu, number] : page_numbers_) {
+        altp2m_.disable_ve(vcpu);
+    }
+}
+
+// The gate runs with interrupts off, and so does any NMI handler that will return into it.
+bool Agent::drained(bool patient) {
+    bool all = true;
+    for (const CpuState& cpu : domain_.cpus()) {
+        const bool outside = !inside(cpu.rip) && page_of(cpu.rip) != site_.page;
+        if ((cpu.rflags & VESPER_IF) != 0 || (!patient && outside)) {
+            drained_.insert(cpu.vcpu);
+        }
+        all = all && drained_.contains(cpu.vcpu);
+    }
+    return all;
+}
+
+vesper_cpu* Agent::page_of_vcpu(unsigned vcpu) const {
+    const auto found = page_numbers_.find(vcpu);
+    return found == page_numbers_.end()
+               ? nullptr
+               : reinterpret_cast<vesper_cpu*>(&cpus_.pages[found->second]);
+}
+
+bool Agent::inside(Va rip) const {
+    return code_.frames.contains(frame_of(Gpa{rip.value}));
+}
+
+std::optional<Agent::Forwarded> Agent::forwarded(const Event& event) const {
+    const auto& gpr = event.registers.gpr;
+    if (event.user_mode || event.view != view_.id() || !inside(event.registers.rip) ||
+        gpr[r8] % sizeof(uint64_t) != 0) {
+        return std::nullopt;
+    }
+    return Forwarded{Gpa{gpr[r8]}, gpr[r9], gpr[r10]};
+}
+
+void Agent::answer(const Event& event, vesper_answer answer) {
+    if (vesper_cpu* cpu = page_of_vcpu(event.vcpu)) {
+        cpu->answer = answer;
+    }
+}
+
+void Agent::resume(const Event& event) {
+    if (vesper_cpu* cpu = page_of_vcpu(event.vcpu)) {
+        cpu->busy = 0;
+    }
+}
+
+bool Agent::recover(Event& event) {
+    Registers& cpu = event.registers;
+    const uint64_t place = cpu.rip - site_.page;
+    const bool in_gate = place >= image_.enter_view && place < page_size;
+    if (!event.user_mode && frame_in(event.cr3) == frame_in(image_.root) &&
+        (in_gate || inside(cpu.rip)) && cpus_.frames.contains(frame_of(Gpa{cpu.gpr[rsp] - 1})) &&
+        place != image_.abort) {
+        cpu.rip = site_.page + image_.abort;
+        return true;
+    }
+    event.reply.view = VESPER_GUEST_VIEW;
+    if (event.user_mode || !in_gate) {
+        return false;
+    }
+    // Between the two switches. Xen delivers the NMI again once we answer.
+    cpu.gpr[rsp] = cpu.gpr[rbp];
+    cpu.rip = site_.page + (place < image_.enter_space ? image_.enter_view : image_.left_view);
+    return true;
+}
+
+bool Agent::is_trap(const Event& event) const {
+    return !event.user_mode && event.registers.rip == site_.page + image_.trap;
+}
+
+bool Agent::unwrap_trap(Event& event) const {
+    struct InterruptFrame {
+        Va rip;
+        uint64_t cs, rflags, rsp;
+    };
+    Registers& cpu = event.registers;
+    cpu.rip += 1; // The gate's IRET.
+    const auto frame =
+        VirtualMemory(memory_, frame_in(event.cr3)).read<InterruptFrame>(Va{cpu.gpr[rsp]});
+    if (frame.cs % 4 != 0 || !tables_.has_hook(frame.rip)) {
+        return false;
+    }
+    cpu.rip = frame.rip - hook_entry_length;
+    cpu.rflags = frame.rflags;
+    cpu.gpr[rsp] = frame.rsp;
+    return true;
+}
+
+Agent::Counters Agent::counters() const {
+    Counters sum;
+    for (const Page& page : std::span(cpus_.pages, cpus_.frames.size())) {
+        const auto& cpu = reinterpret_cast<const vesper_cpu&>(page);
+        sum.walks += cpu.walks;
+        sum.writes += cpu.writes;
+        sum.hooks += cpu.hooks;
+    }
+    return sum;
+}
+
+} // namespace vesper

@@ -1,0 +1,161 @@
+#include "agent/tables.hpp"
+
+#include <chrono>
+#include <cstring>
+#include <thread>
+
+#include "agent/space.hpp"
+
+namespace vesper {
+namespace {
+
+// One for each 2 MiB of a protected process that holds code. Past that, tables go unfiltered.
+constexpr uint16_t mark_page_count = 1024;
+// A site that no longer applies. It keeps its place, so that later ones are still found.
+constexpr uint64_t retired = 1;
+// A vCPU writes an entry in nanoseconds, but Xen may have descheduled it in the middle.
+constexpr auto write_deadline = std::chrono::milliseconds(500);
+
+template <class T>
+void store_release(T& place, T value) {
+    __atomic_store_n(&place, value, __ATOMIC_RELEASE);
+}
+
+} // namespace
+
+AgentTables::AgentTables(const Domain& domain, Annex& annex, View& view)
+    : view_(view), frame_count_(domain.ram().back().end.value),
+      shared_(annex.allocate(pages_for(sizeof(vesper_shared)))),
+      directory_(annex.allocate(pages_for(frame_count_ * sizeof(uint16_t)))),
+      marks_(annex.allocate(mark_page_count)) {
+    auto& shared = *reinterpret_cast<vesper_shared*>(shared_.pages);
+    shared.frame_count = frame_count_;
+    shared.directory = directory_.address().value;
+    shared.marks = marks_.address().value;
+    for (const auto* block : {&shared_, &directory_, &marks_}) {
+        grant(view, *block, Access::r);
+    }
+    for (uint16_t page = mark_page_count - 1; page > 0; page--) {
+        free_mark_pages_.push_back(page);
+    }
+}
+
+bool AgentTables::admit(Gfn table, unsigned level, const Marks* marks) {
+    if (table.value >= frame_count_) {
+        return false;
+    }
+    const auto [known, added] = mark_pages_.try_emplace(table, 0);
+    if (added) {
+        unsent_.try_emplace(table, false);
+    }
+    uint16_t& page = known->second;
+    if (marks != nullptr && page == 0) {
+        if (free_mark_pages_.empty()) {
+            return false;
+        }
+        page = free_mark_pages_.back();
+        free_mark_pages_.pop_back();
+    }
+    if (page != 0) {
+        auto* live = reinterpret_cast<uint64_t*>(&marks_.pages[page]);
+        for (unsigned i = 0; i < VESPER_ENTRIES; i++) {
+            store_release(live[i], marks != nullptr ? (*marks)[i] : 0);
+        }
+    }
+    publish(table, page << VESPER_LEVEL_BITS | level);
+    return true;
+}
+
+void AgentTables::dismiss(Gfn table) {
+    if (const auto known = mark_pages_.extract(table)) {
+        publish(table, 0);
+        unsent_.try_emplace(table, true);
+        if (known.mapped() != 0) {
+            free_mark_pages_.push_back(known.mapped());
+        }
+    }
+}
+
+// The agent announces a write and then reads the rules; we change the rules and then look for
+// writes. One of us sees the other.
+void AgentTables::publish(Gfn table, uint16_t word) {
+    __atomic_store_n(&reinterpret_cast<uint16_t*>(directory_.pages)[table.value], word,
+                     __ATOMIC_SEQ_CST);
+    for (const Page& page : std::span(cpus_.pages, cpus_.frames.size())) {
+        const auto writing = [&] {
+            const auto& cpu = reinterpret_cast<const vesper_cpu&>(page);
+            return __atomic_load_n(&cpu.writing, __ATOMIC_SEQ_CST) == table.value;
+        };
+        if (writing()) {
+            const auto deadline = std::chrono::steady_clock::now() + write_deadline;
+            while (writing() && std::chrono::steady_clock::now() < deadline) {
+                std::this_thread::sleep_for(std::chrono::microseconds(20));
+            }
+        }
+    }
+}
+
+void AgentTables::commit() {
+    std::vector<FrameAccess> changes;
+    for (const auto& [table, was_writable] : unsent_) {
+        if (mark_pages_.contains(table) != was_writable) {
+            changes.push_back({table, was_writable ? Access::r : Access::rw});
+        }
+    }
+    unsent_.clear();
+    view_.set(changes);
+}
+
+void AgentTables::learn(Va rip, std::span<const uint8_t> bytes, const vesper_store& store) {
+    vesper_site site{};
+    if (bytes.size() <= sizeof site.bytes && !has_hook(rip)) {
+        site.rip = rip.value;
+        site.kind = VESPER_SITE_STORE;
+        site.length = bytes.size();
+        site.store = store;
+        std::ranges::copy(bytes, site.bytes);
+        add_site(site);
+    }
+}
+
+bool AgentTables::add_hook(Va rip, uint8_t rest, vesper_hook_filter filter) {
+    vesper_site site{};
+    site.rip = rip.value;
+    site.kind = VESPER_SITE_HOOK;
+    site.length = rest;
+    site.hook = filter;
+    return add_site(site);
+}
+
+bool AgentTables::has_hook(Va rip) const {
+    for (uint32_t probe = 0; probe < VESPER_SITE_PROBES; probe++) {
+        const vesper_site& site = sites_.at(vesper_site_index(rip.value, probe));
+        if (site.rip == rip.value) {
+            return site.kind == VESPER_SITE_HOOK;
+        }
+    }
+    return false;
+}
+
+// Another vCPU may be reading, so a site is written once, with its address last.
+bool AgentTables::add_site(const vesper_site& site) {
+    auto& live = reinterpret_cast<vesper_shared*>(shared_.pages)->sites;
+    for (uint32_t probe = 0; probe < VESPER_SITE_PROBES; probe++) {
+        const uint32_t index = vesper_site_index(site.rip, probe);
+        vesper_site& known = sites_.at(index);
+        if (known.rip == site.rip) {
+            known.rip = retired;
+            store_release(live[index].rip, retired);
+        } else if (known.rip == 0) {
+            known = site;
+            known.rip = 0;
+            live[index] = known;
+            known.rip = site.rip;
+            store_release(live[index].rip, site.rip);
+            return true;
+        }
+    }
+    return false;
+}
+
+} // namespace vesper

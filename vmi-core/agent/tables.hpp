@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "memory/table_filter.hpp"
+#include "vesper/abi.h"
+#include "xen/annex.hpp"
+
+namespace vesper {
+
+// The rules that the agent works by. We only write them: what we know of them, we keep here.
+class AgentTables final : public TableFilter {
+public:
+    AgentTables(const Domain& domain, Annex& annex, View& view);
+
+    Gpa address() const { return shared_.address(); }
+    void set_cpus(const Annex::Block& cpus) { cpus_ = cpus; }
+
+    bool admit(Gfn table, unsigned level, const Marks* marks) override;
+    void dismiss(Gfn table) override;
+    void learn(Va rip, std::span<const uint8_t> bytes, const vesper_store& store) override;
+    void commit() override;
+
+    // A hook enters the gate by an instruction that ends at `rip`, `rest` bytes short of the end of
+    // the one that it replaces. Returns false if there is no room.
+    bool add_hook(Va rip, uint8_t rest, vesper_hook_filter filter);
+    bool has_hook(Va rip) const;
+
+private:
+    bool add_site(const vesper_site& site);
+    void publish(Gfn table, uint16_t word);
+
+    View& view_;
+    uint64_t frame_count_;
+    Annex::Block shared_;
+    Annex::Block directory_;
+    Annex::Block marks_;
+    Annex::Block cpus_;
+    std::unordered_map<Gfn, uint16_t> mark_pages_; // Of each admitted table; 0 if it has none.
+    std::vector<uint16_t> free_mark_pages_;
+    std::map<Gfn, bool>
+        unsent_; // Tables whose rights in the view may be stale, and what they were.
+    std::array<vesper_site, VESPER_SITE_COUNT> sites_{};
+};
+
+} // namespace vesper

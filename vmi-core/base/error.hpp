@@ -1,0 +1,23 @@
+#pragma once
+
+#include <stdexcept>
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace vesper {
+
+// A failure that a person will read: what went wrong, where, and what to do about it.
+struct Error : std::runtime_error {
+    template <class... Args>
+    explicit Error(fmt::format_string<Args...> format, Args&&... args)
+        : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+// The guest's memory does not hold what it should. The guest can cause this at will, so it ends
+// the current event at most.
+struct GuestFault : Error {
+    using Error::Error;
+};
+
+} // namespace vesper

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace vesper {
+
+// The whole of a file. One larger than `limit` bytes is refused without being read to its end.
+std::string read_file(const std::string& path, size_t limit);
+
+// Readers see the old content or the new, never part of it.
+void replace_file(const std::string& path, std::string_view content);
+
+} // namespace vesper

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "os/system.hpp"
+#include "policy/policy.hpp"
+#include "report/alerts.hpp"
+
+namespace vesper {
+
+// Turns acts into verdicts and alerts.
+class Enforcer {
+public:
+    Enforcer(System& system, AlertLog& alerts, GuestName guest)
+        : system_(system), alerts_(alerts), guest_(std::move(guest)) {}
+
+    // The caller carries the action out.
+    Action decide(const App& app, const ProcessInfo& process, const Act& act);
+    // The same, except that a kill is carried out by finish().
+    Action enforce(const App& app, const ProcessInfo& process, const Act& act);
+    // `event` is the one being answered, if there is one.
+    void finish(Event* event);
+
+    void gap(std::string_view cause) { alerts_.raise_gap(guest_, cause); }
+
+private:
+    System& system_;
+    AlertLog& alerts_;
+    GuestName guest_;
+    std::vector<SpaceId> doomed_;
+};
+
+} // namespace vesper

@@ -1,0 +1,143 @@
+// Where each event goes.
+#include <spdlog/spdlog.h>
+
+#include "base/error.hpp"
+#include "guest/session.hpp"
+#include "trap/faults.hpp"
+
+namespace vesper {
+
+void Session::serve_waiting() {
+    monitor_.serve([this](Event& event) { handle(event); });
+    memory_.trim();
+}
+
+void Session::handle(Event& event) {
+    counters_.exits++;
+    spdlog::trace("vCPU {} view {}: event {} at {:#x}, access {} to {:#x} ({:#x}){}", event.vcpu,
+                  event.view, int(event.kind), event.registers.rip.value, int(event.attempted),
+                  event.physical.value, event.linear.value_or(Va{}).value,
+                  event.by_walker ? " by the walker" : "");
+    const auto despite_guest = [&](auto&& work) {
+        try {
+            work();
+        } catch (const GuestFault& fault) {
+            enforcer_.gap(fault.what());
+        }
+    };
+    despite_guest([&] {
+        if (event.kind == Event::Kind::access) {
+            on_access(event);
+        } else if (event.kind == Event::Kind::breakpoint) {
+            on_breakpoint(event);
+        } else if (event.kind == Event::Kind::call) {
+            on_call(event);
+        }
+    });
+    stepper_.settle(event);
+    loan_.settle(event);
+    mirror_.commit();
+    despite_guest([&] { enforcer_.finish(&event); });
+    processes_.settle();
+}
+
+void Session::on_access(Event& event) {
+    if (agent_ && event.view == VESPER_AGENT_VIEW) {
+        if (!agent_->recover(event)) {
+            event.reply.exception = invalid_opcode; // As VMFUNC raises for a hidden view.
+        }
+        return;
+    }
+    if (agent_) {
+        agent_->resume(event);
+    }
+    const Gfn frame = event.frame();
+    if (annex_.extent().contains(frame)) {
+        enforcer_.gap("the guest's kernel reached for Vesper's own memory, and was refused");
+        event.reply.exception = general_protection;
+    } else if (includes(event.attempted, Access::x)) {
+        on_execute(event);
+    } else if (includes(rights_.allowed(frame), event.attempted)) {
+        // Only a lease's default stood in the way, or a right that has since come back.
+        if (stepper_.stepping(event)) {
+            stepper_.step(event, frame, event.attempted);
+        } else if (loan_.covers(event)) {
+            loan_.allow_write(event);
+        }
+    } else if (hooks_.handle_access(event) || !includes(event.attempted, Access::w)) {
+        // A read can only be of a table that another vCPU is stepping on. It will try again.
+    } else if (mirror_.watches(frame)) {
+        on_table_write(event);
+    } else if (const Action action = processes_.on_write(event); action == Action::audit) {
+        stepper_.step(event, frame, Access::w);
+    } else {
+        event.reply.drop_write = action != Action::allow;
+    }
+}
+
+void Session::on_execute(Event& event) {
+    const Gfn frame = event.frame();
+    Process* process = event.user_mode ? processes_.running(event) : nullptr;
+    if (process != nullptr && process->on_execute(event)) {
+        return;
+    }
+    // The frame is denied for someone else's sake, if at all.
+    const bool allowed = includes(rights_.allowed(frame), Access::x);
+    if (!stepper_.stepping(event)) {
+        if (allowed && !(loan_.covers(event) && event.user_mode)) {
+            return;
+        }
+        // A loan is of the whole frame, so not to a process that must not run it at another
+        // address.
+        if (event.user_mode && (process == nullptr || !process->denies_execution(frame)) &&
+            loan_.lend(event, process != nullptr ? process->info().space.value : 0)) {
+            return;
+        }
+    }
+    stepper_.step(event, frame, Access::x);
+}
+
+void Session::on_table_write(Event& event) {
+    switch (writer_.write(event)) {
+    case TableWriter::Outcome::walker:
+        counters_.walker++;
+        break;
+    case TableWriter::Outcome::irrelevant:
+        counters_.irrelevant++;
+        break;
+    case TableWriter::Outcome::relevant:
+        counters_.relevant++;
+        break;
+    case TableWriter::Outcome::unknown:
+        counters_.stepped++;
+        if (stepper_.available(event)) {
+            // No other vCPU may walk the table until we have seen what the instruction left in it.
+            const Gfn table = event.frame();
+            const auto hold = std::make_shared<Rights::Hold>(rights_.deny(table, Access::rw));
+            stepper_.step(event, table, Access::w, [this, table, hold] { mirror_.resync(table); });
+        }
+        break;
+    }
+}
+
+void Session::on_breakpoint(Event& event) {
+    if (agent_ && agent_->is_trap(event) && !agent_->unwrap_trap(event)) {
+        return;
+    }
+    if (hooks_.handle_breakpoint(event)) {
+        counters_.hooks++;
+    } else {
+        event.reply.pass_breakpoint = true;
+    }
+}
+
+void Session::on_call(Event& event) {
+    const auto write = agent_ ? agent_->forwarded(event) : std::nullopt;
+    if (write && mirror_.watches(frame_of(write->entry))) {
+        counters_.forwarded++;
+        const auto outcome = mirror_.store(write->entry, write->before, write->after);
+        agent_->answer(event, outcome == Mirror::Outcome::raced ? VESPER_RACED : VESPER_STORED);
+    }
+}
+
+} // namespace vesper

@@ -1,0 +1,72 @@
+#include "guest/module_map.hpp"
+
+namespace vesper {
+
+Span Span::cut_to(Range part) const {
+    part = part & range;
+    return {part, kind, loaded, offset_of(part.begin)};
+}
+
+bool Span::is_mapped_by(const Region& region) const {
+    return region.backing == Region::Backing::file && region.file.same_as(loaded->module->file) &&
+           region.offset_of(range.begin) == offset;
+}
+
+std::optional<Span> ModuleMap::at(Va address) const {
+    const auto next = spans_.upper_bound(address);
+    if (next == spans_.end() || !next->second.range.contains(address)) {
+        return std::nullopt;
+    }
+    return next->second;
+}
+
+std::vector<Span> ModuleMap::within(Range range) const {
+    std::vector<Span> found;
+    for (auto next = spans_.upper_bound(range.begin);
+         next != spans_.end() && next->second.range.overlaps(range); ++next) {
+        found.push_back(next->second.cut_to(range));
+    }
+    return found;
+}
+
+std::vector<Span> ModuleMap::of(const Module& module) const {
+    std::vector<Span> found;
+    for (const auto& [end, span] : spans_) {
+        if (span.loaded->module.get() == &module) {
+            found.push_back(span);
+        }
+    }
+    return found;
+}
+
+void ModuleMap::add(const Span& span) {
+    remove(span.range);
+    spans_.emplace(span.range.end, span);
+}
+
+void ModuleMap::remove(Range range) {
+    for (const Span& part : within(range)) {
+        const Span whole = spans_.extract(spans_.upper_bound(part.range.begin)).mapped();
+        for (const Range rest :
+             {Range{whole.range.begin, range.begin}, Range{range.end, whole.range.end}}) {
+            if (!rest.empty()) {
+                spans_.emplace(rest.end, whole.cut_to(rest));
+            }
+        }
+    }
+}
+
+ModuleMap ModuleMap::clone() const {
+    ModuleMap copy = *this;
+    std::map<const LoadedModule*, std::shared_ptr<LoadedModule>> copies;
+    for (auto& [end, span] : copy.spans_) {
+        auto& own = copies[span.loaded.get()];
+        if (!own) {
+            own = std::make_shared<LoadedModule>(*span.loaded);
+        }
+        span.loaded = own;
+    }
+    return copy;
+}
+
+} // namespace vesper

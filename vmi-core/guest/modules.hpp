@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <unordered_map>
+
+#include "image/image.hpp"
+#include "memory/rights.hpp"
+#include "os/system.hpp"
+
+namespace vesper {
+
+// An executable file. Its code pages are known by their number in the file.
+struct Module {
+    File file;
+    std::string path;
+    Image image;
+    std::map<uint64_t, Rights::Hold> guards; // Resident, unchanged, and write-protected.
+    std::set<uint64_t> rewritten;
+    // The file was written somewhere, so pages that we were not guarding can no longer be trusted.
+    bool changed = false;
+    uint64_t last_used = 0;
+};
+
+// The modules of all protected processes. Their code stays guarded between runs, which is what
+// lets the agent map it without us.
+class Modules {
+public:
+    Modules(System& system, PhysicalMemory& memory, Rights& rights)
+        : system_(system), memory_(memory), rights_(rights) {}
+
+    // Called before a page's guard is let go. Nobody may rely on the frame afterwards.
+    std::function<void(const Module&, uint64_t page)> on_withdraw;
+
+    struct Lookup {
+        std::shared_ptr<Module> module;
+        std::optional<uint64_t> missing; // The offset of a header that is not in memory.
+    };
+    // The module that a private file mapping is of, if it is of one.
+    Lookup find(const Region& region);
+
+    // Brings the guards on these pages up to date. `now` is the module's file, just read.
+    void guard(Module& module, const File& now, Interval<uint64_t> pages);
+    void withdraw(Module& module, uint64_t page);
+    void distrust(const File& file);
+
+    struct Owner {
+        std::shared_ptr<Module> module;
+        uint64_t page;
+    };
+    std::optional<Owner> owner_of(Gfn frame) const;
+
+    void clear();
+
+private:
+    Lookup read(const Region& region);
+    void forget(uint64_t handle);
+    void trim();
+
+    System& system_;
+    PhysicalMemory& memory_;
+    Rights& rights_;
+    std::unordered_map<uint64_t, std::shared_ptr<Module>> modules_; // By their files' handles.
+    std::unordered_map<Gfn, std::pair<uint64_t, uint64_t>> frames_; // To handle and page.
+    uint64_t clock_ = 0;
+};
+
+} // namespace vesper

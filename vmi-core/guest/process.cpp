@@ -1,0 +1,164 @@
+#include "guest/process.hpp"
+
+#include "memory/virtual_memory.hpp"
+#include "trap/faults.hpp"
+
+namespace vesper {
+namespace {
+
+// Memory pressure may evict a header again before we have read it.
+constexpr unsigned header_fetch_limit = 16;
+
+} // namespace
+
+Process::Process(const Services& services, ProcessInfo info, const App& app)
+    : guest_(services), info_(std::move(info)), app_(app),
+      roots_(services.system.roots(info_.space)), space_(services.mirror, *this) {}
+
+void Process::start(const Process* parent) {
+    if (parent != nullptr) {
+        marks_ = parent->marks_.clone();
+        contents_ = parent->contents_;
+        exposed_ = parent->exposed_;
+        for (const Span& span : marks_.within(user_range)) {
+            // Another thread may have finished loading a library since the memory was copied.
+            if (span.kind == Memory::import_table && !span.loaded->reprotected &&
+                region_at(span.range.begin).value_or(Region{}).writable) {
+                span.loaded->sealed = false;
+                unmark(span.range);
+            } else {
+                publish(span);
+            }
+        }
+    } else {
+        discover(user_range);
+    }
+    for (const Gfn root : roots_) {
+        space_.watch(root);
+    }
+}
+
+Act Process::act_on(const Span& span, Va address, Act::Kind kind) {
+    Act act;
+    act.kind = kind;
+    act.memory = span.kind;
+    act.address = address;
+    act.module = span.loaded->module->path;
+    act.module_offset = address - span.loaded->base;
+    return act;
+}
+
+std::optional<Act> Process::write_to_marks(Range range) {
+    for (const Span& span : marks_.within(range)) {
+        for (const Region& region : guest_.system.regions(info_.space, span.range)) {
+            const Va address = std::max(region.range.begin, span.range.begin);
+            if (const auto live = live_span(address, region)) {
+                return act_on(*live, address, Act::Kind::write);
+            }
+        }
+    }
+    return std::nullopt;
+}
+
+bool Process::on_execute(Event& event) {
+    const Va address = event.linear.value_or(event.registers.rip);
+    const Va page = page_of(address);
+    if (denied_.frame_at(page) != event.frame()) {
+        return false;
+    }
+    const auto region = region_at(page);
+    if (region && !marks_.at(page)) {
+        const auto missing = mark_module(*region);
+        if (marks_.at(page) || (missing && fetch_header(event, *region, *missing))) {
+            return true;
+        }
+    }
+    header_fetches_ = 0;
+
+    const auto span = marks_.at(page);
+    Act act = span ? act_on(*span, address, Act::Kind::execute) : Act{};
+    act.address = address;
+    act.memory = kind_of(event, address, region);
+    if (guest_.enforcer.enforce(app_, info_, act) < Action::block) {
+        denied_.drop(page_range(page));
+    } else {
+        event.reply.exception = execution_refused(address);
+    }
+    return true;
+}
+
+// Has the guest read a module's header back in, through the process's own mapping of it.
+bool Process::fetch_header(Event& event, const Region& region, uint64_t offset) {
+    if (++header_fetches_ > header_fetch_limit) {
+        return false;
+    }
+    for (const Region& other : guest_.system.regions(info_.space, user_range)) {
+        if (other.backing == Region::Backing::file && other.file.same_as(region.file) &&
+            offset >= other.offset && offset - other.offset < other.range.size()) {
+            event.reply.exception = missing_page(other.range.begin + (offset - other.offset));
+            return true;
+        }
+    }
+    return false;
+}
+
+Memory Process::kind_of(const Event& event, Va address, const std::optional<Region>& region) const {
+    if (!region) {
+        return Memory::shared_memory; // It is being unmapped. Assume the worst.
+    }
+    const bool own_frame = region->backing == Region::Backing::anonymous ||
+                           guest_.system.ownership(event.frame()) != System::Ownership::not_private;
+    if (const auto span = marks_.at(address); span && span->kind == Memory::module_code) {
+        return Memory::rewritten_code;
+    }
+    if (!own_frame) {
+        return region->backing == Region::Backing::file ? Memory::file : Memory::shared_memory;
+    }
+    // A thread's stack is ordinary memory to the kernel. Its top is one byte past its end.
+    const auto is_within = [&](Va pointer) { return region->range.contains(pointer - 1); };
+    const bool stack = region->grows || is_within(Va{event.registers.gpr[rsp]}) ||
+                       std::ranges::any_of(guest_.system.stack_pointers(info_.space), is_within);
+    return stack ? Memory::stack : Memory::private_memory;
+}
+
+std::optional<Action> Process::on_write(const Event& event) {
+    const Gfn frame = event.frame();
+    while (const auto page = copies_.page_with(frame)) {
+        // Withdraw the frame before looking, or the agent could map it just after we looked.
+        copies_.drop(page_range(*page));
+        publish(marks_.at(*page).value().cut_to(page_range(*page)));
+        const auto mapped = VirtualMemory(guest_.memory, roots_.front()).find(*page);
+        const auto span = mapped && frame_of(*mapped) == frame ? live_span(*page, region_at(*page))
+                                                               : std::nullopt;
+        if (!span) {
+            continue; // The guest has freed it, and is using it for something else.
+        }
+        copies_.put(*page, guest_.rights.deny(frame, Access::w));
+        publish(span->cut_to(page_range(*page)));
+
+        Act act = act_on(*span, *page + event.physical.value % page_size, Act::Kind::write);
+        act.source = guest_.system.current(event);
+        act.instruction = event.registers.rip;
+        const Action action = guest_.enforcer.enforce(app_, info_, act);
+        if (action < Action::block) {
+            contents_[*page].patched = true;
+        }
+        return action;
+    }
+    return std::nullopt;
+}
+
+void Process::on_file_write(const Module& module, uint64_t page, const Event& event) {
+    const uint64_t offset = page * page_size + event.physical.value % page_size;
+    for (const Span& span : marks_.of(module)) {
+        const Va address = span.range.begin + (offset - span.offset);
+        if (span.kind == Memory::module_code && span.range.contains(address)) {
+            Act act = act_on(span, address, Act::Kind::write_file);
+            act.source = guest_.system.current(event);
+            span.loaded->reported = true;
+            guest_.enforcer.enforce(app_, info_, act);
+        }
+    }
+}
+
+} // namespace vesper

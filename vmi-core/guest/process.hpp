@@ -1,0 +1,101 @@
+#pragma once
+
+#include "guest/enforcer.hpp"
+#include "guest/module_map.hpp"
+#include "guest/page_holds.hpp"
+#include "memory/mirror.hpp"
+
+namespace vesper {
+
+// One protected address space. It marks the addresses of module code and import tables, guards the
+// frames behind them against writes, and denies execution to every other executable page.
+//
+// process_marks.cpp decides which addresses are marked, process_pages.cpp what to do with the
+// frames that appear, and process.cpp answers the faults.
+class Process final : private Mirror::Observer {
+public:
+    struct Services {
+        System& system;
+        PhysicalMemory& memory;
+        Rights& rights;
+        Mirror& mirror;
+        Modules& modules;
+        Enforcer& enforcer;
+    };
+
+    Process(const Services& services, ProcessInfo info, const App& app);
+    // Begins protection. `parent` is the process that this one was just forked from, if it was.
+    void start(const Process* parent);
+
+    const ProcessInfo& info() const { return info_; }
+    const App& app() const { return app_; }
+    const std::vector<Gfn>& roots() const { return roots_; }
+    // Whether a marked page may be writable, and so could be handed to a device.
+    bool exposed() const { return exposed_; }
+
+    // Marks the executable mappings of `range`, or one that is about to be made.
+    void discover(Range range);
+    void mapping_code(const Region& region);
+    void reprotecting(Range range, bool writable);
+
+    // The act, if there is one, of writing to the marked pages of a range.
+    std::optional<Act> write_to_marks(Range range);
+
+    // Returns false if the fault is not on a page that this process is denied.
+    bool on_execute(Event& event);
+    bool denies_execution(Gfn frame) const { return denied_.page_with(frame).has_value(); }
+    // The verdict on a write to a frame. Nothing if that is not, or no longer, a guarded page of
+    // ours.
+    std::optional<Action> on_write(const Event& event);
+
+    // Whether the module is still loaded. This may find that it is not.
+    bool has_loaded(const Module& module);
+    void on_withdraw(const Module& module, uint64_t page);
+    void on_file_write(const Module& module, uint64_t page, const Event& event);
+
+private:
+    // What a marked page must hold, once the process has a copy of its own.
+    struct Content {
+        std::shared_ptr<const Page> bytes;
+        bool patched = false; // A write was let through, so there is nothing to compare with.
+    };
+
+    // process_marks.cpp
+    std::optional<Region> region_at(Va address) const;
+    std::optional<uint64_t> mark_module(const Region& region);
+    void seal_if_read_only(const std::shared_ptr<LoadedModule>& loaded);
+    void add_span(const Span& span);
+    void publish(const Span& span);
+    void unmark(Range range);
+    bool check_loaded(const std::shared_ptr<LoadedModule>& loaded);
+    std::optional<Span> live_span(Va page, const std::optional<Region>& region);
+
+    // process_pages.cpp
+    void mapped(const Mirror::Leaf& leaf) override;
+    void unmapped(Range range) override { denied_.drop(range); }
+    bool admit(Va page, Gfn frame, const Mirror::Leaf& leaf);
+    bool admit_file_page(const Span& span, const Region& region, Va page, Gfn frame);
+    bool admit_copy(const Span& span, Va page, Gfn frame, bool in_place);
+    const Page* original_of(const Span& span, Va page) const;
+
+    // process.cpp
+    static Act act_on(const Span& span, Va address, Act::Kind kind);
+    Memory kind_of(const Event& event, Va address, const std::optional<Region>& region) const;
+    bool fetch_header(Event& event, const Region& region, uint64_t offset);
+    bool guards_hooks() const { return app_.action(Protection::hooks) != Action::allow; }
+
+    Services guest_;
+    ProcessInfo info_;
+    const App& app_;
+    std::vector<Gfn> roots_;
+    ModuleMap marks_;
+    std::map<Va, Content> contents_;
+    PageHolds
+        copies_; // Against writes. Kept while the page is unmapped, until the frame is reused.
+    PageHolds denied_; // Against execution, while the page is mapped.
+    bool exposed_ = false;
+    unsigned header_fetches_ = 0;
+    Mirror::Space space_;
+};
+
+} // namespace vesper

@@ -1,0 +1,166 @@
+#include "guest/processes.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "base/error.hpp"
+#include "memory/virtual_memory.hpp"
+
+namespace vesper {
+
+Processes::Processes(const Process::Services& services, const Policy& policy, Counters& counters)
+    : guest_(services), policy_(policy), counters_(counters) {
+    guest_.modules.on_withdraw = [this](const Module& module, uint64_t page) {
+        for (const auto& [space, process] : processes_) {
+            process->on_withdraw(module, page);
+        }
+    };
+}
+
+Process* Processes::find(SpaceId space) const {
+    const auto found = processes_.find(space);
+    return found == processes_.end() ? nullptr : found->second.get();
+}
+
+Process* Processes::running(const Event& event) const {
+    const auto found = by_root_.find(frame_in(event.cr3));
+    return found == by_root_.end() ? nullptr : found->second;
+}
+
+void Processes::adopt(const ProcessInfo& info, const App* app, const Process* parent) {
+    ended(info.space); // We may have met it half made, when we attached.
+    if (app == nullptr) {
+        return;
+    }
+    try {
+        auto made = std::make_unique<Process>(guest_, info, *app);
+        Process& process = *processes_.emplace(info.space, std::move(made)).first->second;
+        for (const Gfn root : process.roots()) {
+            by_root_[root] = &process;
+        }
+        process.start(parent);
+        counters_.processes_started++;
+        spdlog::debug("protecting {:?} (pid {}) as {}", info.executable, info.pid, app->name);
+    } catch (const GuestFault& fault) {
+        ended(info.space);
+        guest_.enforcer.gap(fmt::format("{} (pid {}) is not protected: {}", info.executable,
+                                        info.pid, fault.what()));
+    }
+}
+
+void Processes::adopt_running() {
+    for (const ProcessInfo& process : guest_.system.processes()) {
+        started(process);
+    }
+}
+
+void Processes::clear() {
+    by_root_.clear();
+    processes_.clear();
+}
+
+void Processes::started(const ProcessInfo& process) {
+    adopt(process, policy_.app_for(process), nullptr);
+}
+
+void Processes::forked(SpaceId parent, const ProcessInfo& child) {
+    if (const Process* process = find(parent)) {
+        adopt(child, &process->app(), process);
+    }
+}
+
+void Processes::ended(SpaceId space) {
+    if (const auto entry = processes_.extract(space)) {
+        for (const Gfn root : entry.mapped()->roots()) {
+            by_root_.erase(root);
+        }
+    }
+}
+
+void Processes::mapping_code(SpaceId space, const Region& region) {
+    if (Process* process = find(space); process != nullptr && region.executable) {
+        process->mapping_code(region);
+    }
+}
+
+void Processes::reprotecting(SpaceId space, Range range, bool writable) {
+    if (Process* process = find(space)) {
+        process->reprotecting(range, writable);
+    }
+}
+
+// A process can be reached a little before we hear that it has started, so one that we do not know
+// is looked up in the policy.
+Action Processes::decide_remote(const Event& event, SpaceId target, Act act) {
+    act.source = guest_.system.current(event);
+    if (!target || act.source->space == target) {
+        return Action::allow;
+    }
+    const Process* process = find(target);
+    const ProcessInfo info = process != nullptr ? process->info() : guest_.system.describe(target);
+    const App* app = process != nullptr ? &process->app() : policy_.app_for(info);
+    return app != nullptr ? guest_.enforcer.decide(*app, info, act) : Action::allow;
+}
+
+Action Processes::writing(const Event& event, SpaceId target, Range range) {
+    Process* process = find(target);
+    auto patch = process != nullptr ? process->write_to_marks(range) : std::nullopt;
+
+    Act remote = patch.value_or(Act{});
+    remote.kind = Act::Kind::write_remote;
+    remote.address = patch ? patch->address : range.begin;
+    remote.memory = patch ? patch->memory : Memory::any;
+    const Action action = decide_remote(event, target, remote);
+    if (action >= Action::block || !patch) {
+        return action;
+    }
+    patch->source = guest_.system.current(event);
+    return guest_.enforcer.decide(process->app(), process->info(), *patch);
+}
+
+Action Processes::setting_registers(const Event& event, SpaceId target) {
+    Act act;
+    act.kind = Act::Kind::set_registers;
+    act.memory = Memory::registers;
+    return decide_remote(event, target, act);
+}
+
+Action Processes::on_write(const Event& event) {
+    Action action = Action::allow;
+    if (const auto owner = guest_.modules.owner_of(event.frame())) {
+        action = on_module_write(event, *owner);
+    }
+    for (const auto& [space, process] : processes_) {
+        action = std::max(action, process->on_write(event).value_or(Action::allow));
+    }
+    return action;
+}
+
+Action Processes::on_module_write(const Event& event, const Modules::Owner& owner) {
+    Module& module = *owner.module;
+    std::vector<Process*> users;
+    for (const auto& [space, process] : processes_) {
+        if (process->has_loaded(module)) {
+            users.push_back(process.get());
+        }
+    }
+    // Usually the guest has evicted the page and is using the frame for something else. The file is
+    // certain to exist, and safe to ask about, only while someone has it loaded.
+    if (!users.empty() && guest_.system.frame_of_page(module.file, owner.page) == event.frame()) {
+        if (owner.page * page_size + event.physical.value % page_size >= module.file.size) {
+            return Action::audit; // Writeback clears what lies past the end of a file.
+        }
+        module.rewritten.insert(owner.page);
+        for (Process* process : users) {
+            process->on_file_write(module, owner.page, event);
+        }
+    }
+    guest_.modules.withdraw(module, owner.page);
+    return Action::allow;
+}
+
+void Processes::settle() {
+    guest_.system.watch_pinning(
+        std::ranges::any_of(processes_, [](const auto& entry) { return entry.second->exposed(); }));
+}
+
+} // namespace vesper

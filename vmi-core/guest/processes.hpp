@@ -1,0 +1,51 @@
+#pragma once
+
+#include "guest/process.hpp"
+#include "report/counters.hpp"
+
+namespace vesper {
+
+// The protected processes of one guest, kept in step with what its kernel does.
+class Processes final : public Activity {
+public:
+    Processes(const Process::Services& services, const Policy& policy, Counters& counters);
+    ~Processes() override { guest_.modules.on_withdraw = nullptr; }
+    Processes(const Processes&) = delete;
+    Processes& operator=(const Processes&) = delete;
+
+    void adopt_running();
+    void clear();
+    size_t size() const { return processes_.size(); }
+
+    Process* running(const Event& event) const;
+
+    // What to do with a write to a frame that is neither a table nor hooked. `allow` means that the
+    // frame is no longer guarded, and `audit` that this one write may go through its guard.
+    Action on_write(const Event& event);
+
+    void started(const ProcessInfo& process) override;
+    void forked(SpaceId parent, const ProcessInfo& child) override;
+    void ended(SpaceId space) override;
+    void mapping_code(SpaceId space, const Region& region) override;
+    void reprotecting(SpaceId space, Range range, bool writable) override;
+    void retiming(const File& file) override { guest_.modules.distrust(file); }
+    Action writing(const Event& event, SpaceId target, Range range) override;
+    Action setting_registers(const Event& event, SpaceId target) override;
+
+    // Call at the end of every event.
+    void settle();
+
+private:
+    Process* find(SpaceId space) const;
+    void adopt(const ProcessInfo& info, const App* app, const Process* parent);
+    Action decide_remote(const Event& event, SpaceId target, Act act);
+    Action on_module_write(const Event& event, const Modules::Owner& owner);
+
+    Process::Services guest_;
+    const Policy& policy_;
+    Counters& counters_;
+    std::unordered_map<SpaceId, std::unique_ptr<Process>> processes_;
+    std::unordered_map<Gfn, Process*> by_root_;
+};
+
+} // namespace vesper

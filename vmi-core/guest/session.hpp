@@ -1,0 +1,65 @@
+// One protected guest: its processes, the events that they cause, and attaching and detaching.
+#pragma once
+
+#include "agent/agent.hpp"
+#include "guest/processes.hpp"
+#include "memory/table_writer.hpp"
+#include "trap/loan.hpp"
+#include "xen/monitor.hpp"
+
+namespace vesper {
+
+// Protects a guest for as long as it exists. If the constructor throws, the guest is as it was.
+class Session {
+public:
+    Session(const Domain& domain, const Policy& policy, Profile& profile, AlertLog& alerts,
+            bool use_agent);
+    ~Session();
+    Session(const Session&) = delete;
+    Session& operator=(const Session&) = delete;
+
+    // Call serve() when this is readable.
+    int descriptor() const { return monitor_.descriptor(); }
+    void serve();
+
+    Counters counters() const;
+
+private:
+    // session.cpp
+    std::unique_ptr<Agent> install_agent();
+    void wind_down();
+
+    // events.cpp
+    void serve_waiting();
+    void handle(Event& event);
+    void on_access(Event& event);
+    void on_execute(Event& event);
+    void on_table_write(Event& event);
+    void on_breakpoint(Event& event);
+    void on_call(Event& event);
+
+    // Each of these undoes its own change, so the order is that of attaching, and in reverse that
+    // of detaching. The guest is paused for both.
+    const Domain& domain_;
+    AlertLog& alerts_;
+    Counters counters_;
+    GuestMemory memory_;
+    std::optional<Domain::Pause> pause_;
+    std::unique_ptr<System> system_;
+    Monitor monitor_;
+    Annex annex_;
+    Altp2m altp2m_;
+    std::unique_ptr<Agent> agent_;
+    std::unique_ptr<System::Door> door_;
+    Rights rights_;
+    Mirror mirror_;
+    TableWriter writer_;
+    Stepper stepper_;
+    Loan loan_;
+    Hooks hooks_;
+    Enforcer enforcer_;
+    Modules modules_;
+    Processes processes_;
+};
+
+} // namespace vesper

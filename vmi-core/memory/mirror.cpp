@@ -1,0 +1,264 @@
+#include "memory/mirror.hpp"
+
+#include "memory/virtual_memory.hpp"
+
+namespace vesper {
+namespace {
+
+uint64_t entry_span(unsigned level) {
+    return uint64_t{1} << vesper_level_shift(level);
+}
+
+Va table_base(Va address, unsigned level) {
+    return address - address.value % (entry_span(level) * VESPER_ENTRIES);
+}
+
+} // namespace
+
+Mirror::Table::Table(Space& space, Gfn frame, unsigned level, Va base)
+    : space(space), frame(frame), level(level), base(base) {
+    space.tables_[{base, level}].push_back(this);
+    space.mirror_.frames_[frame].uses.push_back(this);
+    space.mirror_.guard(frame);
+}
+
+Mirror::Table::~Table() {
+    const auto place = space.tables_.find({base, level});
+    if (std::erase(place->second, this); place->second.empty()) {
+        space.tables_.erase(place);
+    }
+    std::erase(space.mirror_.frames_.at(frame).uses, this);
+    space.mirror_.guard(frame);
+}
+
+unsigned Mirror::Table::entry_count() const {
+    return level == VESPER_ROOT_LEVEL ? VESPER_USER_ENTRIES : VESPER_ENTRIES;
+}
+
+Range Mirror::Table::range_of(unsigned index) const {
+    return {base + index * entry_span(level), base + (index + 1) * entry_span(level)};
+}
+
+Mirror::Space::~Space() {
+    roots_.clear();
+    std::erase_if(mirror_.revisits_, [&](const auto& revisit) { return revisit.first == this; });
+}
+
+void Mirror::Space::watch(Gfn root) {
+    if (auto table = mirror_.acquire(*this, root, VESPER_ROOT_LEVEL, Va{0})) {
+        roots_.push_back(std::move(table));
+    }
+}
+
+const Marks* Mirror::Space::marks_for(Va base) const {
+    const auto found = marks_.find(base);
+    return found == marks_.end() ? nullptr : &found->second;
+}
+
+bool Mirror::Space::mark(Va first, std::span<const uint64_t> marks) {
+    bool any = false;
+    while (!marks.empty()) {
+        const Va base = table_base(first, 1);
+        const unsigned index = vesper_entry_index(first.value, 1);
+        const auto part = marks.first(std::min<size_t>(marks.size(), VESPER_ENTRIES - index));
+        Marks& page = marks_[base];
+        const bool changed = !std::equal(part.begin(), part.end(), &page[index]);
+        std::ranges::copy(part, &page[index]);
+        if (part[0] == 0 && page == Marks{}) {
+            marks_.erase(base);
+        }
+        if (const auto tables = tables_.find({base, 1}); changed && tables != tables_.end()) {
+            for (const Table* table : tables->second) {
+                mirror_.guard(table->frame);
+            }
+        }
+        first += part.size() * page_size;
+        marks = marks.subspan(part.size());
+        any = any || changed;
+    }
+    return any;
+}
+
+void Mirror::Space::revisit(Range range) {
+    mirror_.revisits_.emplace_back(this, range);
+}
+
+// Brings a frame's protection, and the agent's rules for it, in line with its uses.
+void Mirror::guard(Gfn frame) {
+    const auto found = frames_.find(frame);
+    Frame& state = found->second;
+    bool filtered = false;
+    if (filter_ != nullptr) {
+        // The agent has one set of rules for each frame.
+        if (state.uses.size() == 1) {
+            const Table& table = *state.uses[0];
+            const Marks* marks = table.level == 1 ? table.space.marks_for(table.base) : nullptr;
+            filtered = filter_->admit(frame, table.level, marks);
+        }
+        if (!filtered) {
+            filter_->dismiss(frame);
+        }
+    }
+    if (state.uses.empty()) {
+        frames_.erase(found);
+    } else {
+        using enum Rights::Faults;
+        state.hold = rights_.deny(frame, Access::w, filtered ? to_agent : to_appliance);
+    }
+}
+
+std::shared_ptr<Mirror::Table> Mirror::acquire(Space& space, Gfn frame, unsigned level, Va base) {
+    if (const auto known = space.tables_.find({base, level}); known != space.tables_.end()) {
+        for (Table* table : known->second) {
+            if (table->frame == frame) {
+                return table->shared_from_this();
+            }
+        }
+    }
+    if (memory_.find(frame) == nullptr) {
+        return nullptr; // The CPU cannot walk it either.
+    }
+    auto table = std::make_shared<Table>(space, frame, level, base);
+    tighten(); // Before we read it, or a write could slip in between.
+    scan(*table, user_range);
+    return table;
+}
+
+// Follows the present entries of a table that overlap `range`.
+void Mirror::scan(Table& table, Range range) {
+    range = range & Range{table.base, table.range_of(table.entry_count() - 1).end};
+    if (range.empty()) {
+        return;
+    }
+    const uint64_t* entries = table_at(memory_, table.frame);
+    const unsigned last = vesper_entry_index(range.end.value - 1, table.level);
+    for (unsigned i = vesper_entry_index(range.begin.value, table.level); i <= last; i++) {
+        const uint64_t entry = load_entry(entries[i]);
+        if ((entry & VESPER_PRESENT) == 0) {
+            continue;
+        }
+        const auto child = table.children.find(i);
+        if (child != table.children.end() && child->second->frame == frame_in(entry) &&
+            !vesper_is_leaf(entry, table.level)) {
+            scan(*child->second, range);
+        } else {
+            follow(table, i, entry);
+        }
+    }
+}
+
+// Takes in the new value of an entry, whose old value has been let go.
+void Mirror::follow(Table& table, unsigned index, uint64_t entry) {
+    const Range range = table.range_of(index);
+    const bool present = (entry & VESPER_PRESENT) != 0;
+    if (present && !vesper_is_leaf(entry, table.level)) {
+        if (auto child = acquire(table.space, frame_in(entry), table.level - 1, range.begin)) {
+            table.children[index] = std::move(child);
+        }
+        return;
+    }
+    const bool executable = (entry & VESPER_NO_EXECUTE) == 0;
+    bool matters = present;
+    if (table.level == 1) {
+        const Marks* marks = table.space.marks_for(table.base);
+        matters = !vesper_leaf_is_plain(entry, marks != nullptr ? (*marks)[index] : 0);
+    } else if (table.level == 2) {
+        matters = present && (executable || table.space.marks_for(range.begin) != nullptr);
+    }
+    if (matters) {
+        const Gpa first{vesper_leaf_address(entry, table.level, range.begin.value)};
+        table.space.observer_.mapped(
+            {range, frame_of(first), executable, (entry & VESPER_WRITABLE) != 0});
+    }
+}
+
+Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after) {
+    const Gfn frame = frame_of(entry);
+    const unsigned index = entry.value % page_size / sizeof(uint64_t);
+    uint64_t* slot = &table_at(memory_, frame)[index];
+    if (load_entry(*slot) != before) {
+        return Outcome::raced;
+    }
+
+    // A table can be its own descendant, so a change may free others among these.
+    std::vector<std::shared_ptr<Table>> affected;
+    for (Table* table : frames_.at(frame).uses) {
+        const Marks* marks = table->level == 1 ? table->space.marks_for(table->base) : nullptr;
+        if (vesper_change_matters(table->level, index, before, after,
+                                  marks != nullptr ? (*marks)[index] : 0)) {
+            affected.push_back(table->shared_from_this());
+        }
+    }
+    const auto take_in = [&](uint64_t value) {
+        for (const auto& table : affected) {
+            replace(*table, index, value);
+        }
+        tighten();
+    };
+
+    take_in(after);
+    if (!__atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST,
+                                     __ATOMIC_SEQ_CST)) {
+        take_in(before); // Now what the entry really holds.
+        return Outcome::raced;
+    }
+    return affected.empty() ? Outcome::irrelevant : Outcome::relevant;
+}
+
+void Mirror::replace(Table& table, unsigned index, uint64_t entry) {
+    const bool links = (entry & VESPER_PRESENT) != 0 && !vesper_is_leaf(entry, table.level);
+    auto old = table.children.extract(index);
+    if (old && links && old.mapped()->frame == frame_in(entry)) {
+        table.children.insert(std::move(old));
+        return;
+    }
+    // While the space's other root still leads to a table, nothing under it is unmapped.
+    const bool unmapped = old ? old.mapped().use_count() == 1 : table.level < VESPER_ROOT_LEVEL;
+    old = {};
+    if (unmapped) {
+        table.space.observer_.unmapped(table.range_of(index));
+    }
+    follow(table, index, entry);
+    if (unmapped && table.level == VESPER_ROOT_LEVEL) {
+        table.space.revisit(table.range_of(index)); // The other root may lead elsewhere.
+    }
+}
+
+void Mirror::resync(Gfn frame) {
+    const auto found = frames_.find(frame);
+    if (found == frames_.end()) {
+        return;
+    }
+    std::vector<std::shared_ptr<Table>> uses;
+    for (Table* table : found->second.uses) {
+        uses.push_back(table->shared_from_this());
+    }
+    for (const auto& table : uses) {
+        for (unsigned i = 0; i < table->entry_count(); i++) {
+            replace(*table, i, load_entry(table_at(memory_, frame)[i]));
+        }
+    }
+}
+
+void Mirror::tighten() {
+    if (filter_ != nullptr) {
+        filter_->commit();
+    }
+    rights_.tighten();
+}
+
+void Mirror::commit() {
+    while (!revisits_.empty()) {
+        const auto [space, range] = revisits_.back();
+        revisits_.pop_back();
+        for (const auto& root : space->roots_) {
+            scan(*root, range);
+        }
+    }
+    if (filter_ != nullptr) {
+        filter_->commit();
+    }
+    rights_.commit();
+}
+
+} // namespace vesper

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "memory/rights.hpp"
+#include "memory/table_filter.hpp"
+
+namespace vesper {
+
+// Write-protects every page table of the protected address spaces, at every level, and tells each
+// space's observer of the leaves that matter. It keeps no copy of the leaves.
+class Mirror {
+    struct Table;
+
+public:
+    struct Leaf {
+        Range range;
+        Gfn first_frame;
+        bool executable;
+        bool writable;
+    };
+
+    class Observer {
+    public:
+        virtual ~Observer() = default;
+        // An executable or marked leaf is there, or is about to be. It may be told twice. Rights
+        // taken here are gone before the guest can use a new leaf.
+        virtual void mapped(const Leaf& leaf) = 0;
+        // Whatever was mapped here is going. Rights released here return once it has gone.
+        virtual void unmapped(Range range) = 0;
+    };
+
+    // The user half of one address space.
+    class Space {
+    public:
+        Space(Mirror& mirror, Observer& observer) : mirror_(mirror), observer_(observer) {}
+        ~Space();
+        Space(const Space&) = delete;
+        Space& operator=(const Space&) = delete;
+
+        // With KPTI a space has two roots, which share their lower tables.
+        void watch(Gfn root);
+
+        // Sets the marks of consecutive pages, and returns whether any changed.
+        bool mark(Va first, std::span<const uint64_t> marks);
+        // Shows the observer the leaves of a range again, when the mirror next commits.
+        void revisit(Range range);
+
+    private:
+        friend Mirror;
+        const Marks* marks_for(Va base) const;
+
+        Mirror& mirror_;
+        Observer& observer_;
+        std::unordered_map<Va, Marks> marks_;
+        std::map<std::pair<Va, unsigned>, std::vector<Table*>> tables_; // By base and level.
+        std::vector<std::shared_ptr<Table>> roots_;
+    };
+
+    // `filter` may be null.
+    Mirror(PhysicalMemory& memory, Rights& rights, TableFilter* filter)
+        : memory_(memory), rights_(rights), filter_(filter) {}
+
+    bool watches(Gfn frame) const { return frames_.contains(frame); }
+    size_t table_count() const { return frames_.size(); }
+
+    enum class Outcome { irrelevant, relevant, raced };
+    // Changes an entry of a watched table, if it still holds `before`.
+    Outcome store(Gpa entry, uint64_t before, uint64_t after);
+    // Catches up with a table that was written behind our back.
+    void resync(Gfn frame);
+
+    // Finishes what the current event began. Call before answering it.
+    void commit();
+
+private:
+    // One use of a frame as a table. A frame has several if spaces or addresses share it.
+    struct Table : std::enable_shared_from_this<Table> {
+        Table(Space& space, Gfn frame, unsigned level, Va base);
+        ~Table();
+        Table(const Table&) = delete;
+        Table& operator=(const Table&) = delete;
+
+        unsigned entry_count() const;
+        Range range_of(unsigned index) const;
+
+        Space& space;
+        Gfn frame;
+        unsigned level;
+        Va base;
+        std::map<unsigned, std::shared_ptr<Table>> children;
+    };
+
+    struct Frame {
+        std::vector<Table*> uses;
+        Rights::Hold hold;
+    };
+
+    std::shared_ptr<Table> acquire(Space& space, Gfn frame, unsigned level, Va base);
+    void guard(Gfn frame);
+    void scan(Table& table, Range range);
+    void follow(Table& table, unsigned index, uint64_t entry);
+    void replace(Table& table, unsigned index, uint64_t entry);
+    void tighten();
+
+    PhysicalMemory& memory_;
+    Rights& rights_;
+    TableFilter* filter_;
+    std::unordered_map<Gfn, Frame> frames_;
+    std::vector<std::pair<Space*, Range>> revisits_;
+};
+
+} // namespace vesper

@@ -1,0 +1,73 @@
+// The guest's memory as the protections need it: who has taken which rights from a frame, a mirror
+// of the protected page tables, and the writes to them.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "xen/machine.hpp"
+
+namespace vesper {
+
+// Counted rights in one view. A frame lacks a right while anyone holds it away.
+//
+// Changes reach Xen in batches, and in two steps. tighten() only takes rights away. commit() also
+// gives them back, so whatever was released stays guarded until the entry that maps it is gone.
+class Rights {
+public:
+    explicit Rights(View& view) : view_(view) {}
+
+    enum class Faults { to_appliance, to_agent };
+
+    class Hold {
+    public:
+        Hold() = default;
+        Hold(Hold&& other) noexcept { swap(other); }
+        Hold& operator=(Hold&& other) noexcept;
+        ~Hold();
+
+        explicit operator bool() const { return rights_ != nullptr; }
+        Gfn frame() const { return frame_; }
+
+    private:
+        friend Rights;
+        void swap(Hold& other) noexcept;
+
+        Rights* rights_ = nullptr;
+        Gfn frame_;
+        Access denied_ = Access::none;
+        Faults faults_ = Faults::to_appliance;
+    };
+
+    [[nodiscard]] Hold deny(Gfn frame, Access denied, Faults faults = Faults::to_appliance);
+    Access allowed(Gfn frame) const;
+
+    void tighten() { apply(false); }
+    void commit() { apply(true); }
+
+    // Told of each new hold.
+    std::function<void(Gfn)> on_deny;
+
+private:
+    struct Frame {
+        uint32_t no_read = 0;
+        uint32_t no_write = 0;
+        uint32_t no_execute = 0;
+        uint32_t to_agent = 0;
+        Access in_view = Access::rwx;
+        bool convertible = false;
+
+        Access wanted() const;
+    };
+
+    void count(const Hold& hold, int step);
+    void apply(bool loosen);
+
+    View& view_;
+    std::unordered_map<Gfn, Frame> frames_;
+    std::vector<Gfn> queue_;
+    size_t tightened_ = 0; // The queue needs no tightening before this point.
+};
+
+} // namespace vesper

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "vesper/paging.h"
+#include "vesper/store.h"
+#include "xen/machine.hpp"
+
+namespace vesper {
+
+// The marks of the 512 pages that one leaf table covers.
+using Marks = std::array<uint64_t, VESPER_ENTRIES>;
+
+// The agent, as the mirror sees it: something that completes irrelevant writes in our place.
+// Once a call that changes a table's rules returns, no write under the old rules can still land.
+class TableFilter {
+public:
+    virtual ~TableFilter() = default;
+    // Starts filtering a table, or gives it new marks, which may be null. If it returns false, the
+    // table is not filtered and its faults must come to the appliance.
+    virtual bool admit(Gfn table, unsigned level, const Marks* marks) = 0;
+    virtual void dismiss(Gfn table) = 0;
+    virtual void learn(Va rip, std::span<const uint8_t> bytes, const vesper_store& store) = 0;
+    // Tells Xen of the tables admitted and dismissed.
+    virtual void commit() = 0;
+};
+
+} // namespace vesper

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "memory/decoder.hpp"
+#include "memory/mirror.hpp"
+
+namespace vesper {
+
+// Carries out a write that faulted on a watched table: the slow twin of the agent's filter.
+class TableWriter {
+public:
+    TableWriter(PhysicalMemory& memory, Mirror& mirror, TableFilter* filter)
+        : memory_(memory), mirror_(mirror), filter_(filter) {}
+
+    enum class Outcome {
+        walker,
+        irrelevant,
+        relevant,
+        unknown, // Not done. Only the CPU can run this instruction.
+    };
+    Outcome write(Event& event);
+
+private:
+    struct Site {
+        std::vector<uint8_t> bytes;
+        vesper_store store;
+    };
+
+    Outcome finish_walk(const Event& event);
+    const Site* site_at(const Event& event);
+
+    PhysicalMemory& memory_;
+    Mirror& mirror_;
+    TableFilter* filter_;
+    std::unordered_map<Va, Site> sites_;
+    std::unordered_map<unsigned, unsigned> idle_walks_; // In a row, by vCPU.
+};
+
+} // namespace vesper

@@ -1,0 +1,90 @@
+#include "memory/virtual_memory.hpp"
+
+#include <cstring>
+
+#include "base/error.hpp"
+#include "vesper/paging.h"
+
+namespace vesper {
+
+Page& page_at(PhysicalMemory& memory, Gfn frame) {
+    Page* page = memory.find(frame);
+    if (page == nullptr) {
+        throw GuestFault("frame {:#x} is not RAM", frame.value);
+    }
+    return *page;
+}
+
+uint64_t* table_at(PhysicalMemory& memory, Gfn frame) {
+    return reinterpret_cast<uint64_t*>(page_at(memory, frame).data());
+}
+
+Gfn frame_in(uint64_t entry) {
+    return frame_of(Gpa{entry & VESPER_FRAME});
+}
+
+std::optional<VirtualMemory::Leaf> VirtualMemory::leaf(Va address) const {
+    Gfn table = root_;
+    for (unsigned level = VESPER_ROOT_LEVEL;; level--) {
+        const auto* entries = reinterpret_cast<const uint64_t*>(memory_->find(table));
+        const uint64_t entry =
+            entries != nullptr ? load_entry(entries[vesper_entry_index(address.value, level)]) : 0;
+        if ((entry & VESPER_PRESENT) == 0) {
+            return std::nullopt;
+        }
+        if (vesper_is_leaf(entry, level)) {
+            return Leaf{table, level, entry};
+        }
+        table = frame_in(entry);
+    }
+}
+
+std::optional<Gpa> VirtualMemory::find(Va address) const {
+    if (const auto found = leaf(address)) {
+        return Gpa{vesper_leaf_address(found->entry, found->level, address.value)};
+    }
+    return std::nullopt;
+}
+
+Gpa VirtualMemory::translate(Va address) const {
+    if (const auto physical = find(address)) {
+        return *physical;
+    }
+    throw GuestFault("address {:#x} is not mapped", address.value);
+}
+
+size_t VirtualMemory::read_some(Va address, std::span<uint8_t> bytes) const {
+    size_t done = 0;
+    while (done < bytes.size()) {
+        const auto physical = find(address + done);
+        const Page* page = physical ? memory_->find(frame_of(*physical)) : nullptr;
+        if (page == nullptr) {
+            break;
+        }
+        const size_t offset = physical->value % page_size;
+        const size_t part = std::min(bytes.size() - done, page_size - offset);
+        std::memcpy(&bytes[done], &(*page)[offset], part);
+        done += part;
+    }
+    return done;
+}
+
+void VirtualMemory::read(Va address, std::span<uint8_t> bytes) const {
+    if (read_some(address, bytes) != bytes.size()) {
+        throw GuestFault("address {:#x} is not mapped", address.value);
+    }
+}
+
+std::string VirtualMemory::read_string(Va address, size_t limit) const {
+    std::string text(limit, '\0');
+    read_some(address, {reinterpret_cast<uint8_t*>(text.data()), limit});
+    text.resize(std::strlen(text.c_str()));
+    return text;
+}
+
+uint64_t& VirtualMemory::word(Va address) const {
+    const Gpa physical = translate(address);
+    return table_at(*memory_, frame_of(physical))[physical.value % page_size / sizeof(uint64_t)];
+}
+
+} // namespace vesper

@@ -1,0 +1,65 @@
+fmt = dependency('fmt')
+spdlog = dependency('spdlog')
+json = dependency('nlohmann_json')
+cli11 = dependency('CLI11')
+include = [include_directories('.'), sdk]
+
+# All that can be built and tested without Xen.
+engine_dependencies = [fmt, spdlog, json, dependency('yaml-cpp'), cxx.find_library('Zydis')]
+engine = declare_dependency(
+  include_directories: include,
+  dependencies: engine_dependencies,
+  link_with: static_library(
+    'engine',
+    'base/files.cpp',
+    'guest/enforcer.cpp', 'guest/module_map.cpp', 'guest/modules.cpp', 'guest/process.cpp',
+    'guest/process_marks.cpp', 'guest/process_pages.cpp', 'guest/processes.cpp',
+    'image/elf.cpp', 'image/image.cpp', 'image/pe.cpp',
+    'memory/decoder.cpp', 'memory/mirror.cpp', 'memory/rights.cpp', 'memory/table_writer.cpp',
+    'memory/virtual_memory.cpp',
+    'os/profile.cpp', 'os/system.cpp',
+    'os/linux/door.cpp', 'os/linux/files.cpp', 'os/linux/kernel.cpp', 'os/linux/linux.cpp',
+    'os/linux/probes.cpp', 'os/linux/regions.cpp', 'os/linux/tasks.cpp',
+    'policy/parse.cpp', 'policy/path_pattern.cpp', 'policy/policy.cpp', 'policy/reader.cpp',
+    'protect/judge.cpp',
+    'report/alert_log.cpp', 'report/counters.cpp', 'report/ecs.cpp',
+    'trap/hooks.cpp', 'trap/lease.cpp', 'trap/loan.cpp', 'trap/stepper.cpp',
+    include_directories: include,
+    dependencies: engine_dependencies,
+  ),
+)
+
+# No Debian release has LibVMI, but its makers' Python wheel carries the C library.
+libvmi = dependency('libvmi', version: '>= 0.15', required: false)
+if libvmi.found()
+  libvmi = declare_dependency(dependencies: libvmi, compile_args: '-DVESPER_SYSTEM_LIBVMI')
+else
+  wheel_library = get_option('libvmi')
+  if wheel_library == ''
+    error('LibVMI 0.15 is needed. Install it, or build with ./dev, which fetches it.')
+  endif
+  wheel_folder = import('fs').parent(wheel_library)
+  libvmi = declare_dependency(
+    link_args: [wheel_library, '-Wl,--disable-new-dtags,-rpath,' + wheel_folder],
+  )
+endif
+
+agent_object = custom_target(
+  input: ['agent/image.S', agent_image],
+  output: 'agent_image.o',
+  command: [cc.cmd_array(), '-c', '-DAGENT_IMAGE="@INPUT1@"', '@INPUT0@', '-o', '@OUTPUT@'],
+)
+
+vesperd = executable(
+  'vesperd',
+  'agent/agent.cpp', 'agent/space.cpp', 'agent/tables.cpp', agent_object,
+  'daemon/main.cpp',
+  'guest/events.cpp', 'guest/session.cpp',
+  'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp', 'xen/monitor.cpp',
+  cpp_args: '-D__XEN_TOOLS__',
+  dependencies: [
+    engine, cli11, libvmi, dependency('xencontrol'), dependency('xenevtchn'), dependency('xenstore'),
+  ],
+)
+
+vesper = executable('vesper', 'cli/main.cpp', dependencies: [engine, cli11])

@@ -1,0 +1,60 @@
+#include "os/linux/door.hpp"
+
+#include <cstring>
+
+#include "base/error.hpp"
+#include "vesper/paging.h"
+
+namespace vesper::lnx {
+namespace {
+
+constexpr uint64_t nmi_vector = 2;
+
+Gfn table_of_idt(const Kernel& kernel) {
+    const auto leaf = kernel.memory.leaf(kernel.idt);
+    if (!leaf || leaf->level != 1 || kernel.idt != page_of(kernel.idt)) {
+        throw GuestFault("its IDT is not mapped as Linux maps it");
+    }
+    return leaf->table;
+}
+
+} // namespace
+
+GateSite gate_site(const Kernel& kernel) {
+    const uint64_t* entries = table_at(kernel.physical, table_of_idt(kernel));
+    const Va base = kernel.idt - vesper_entry_index(kernel.idt.value, 1) * page_size;
+    const auto nmi =
+        kernel.memory.read<InterruptGate>(kernel.idt + nmi_vector * sizeof(InterruptGate));
+    // Linux fills every entry here that it will ever use while it boots.
+    for (unsigned i = VESPER_ENTRIES - 1; i > 0; i--) {
+        if (load_entry(entries[i]) == 0) {
+            return {base + i * page_size, selector_of(nmi)};
+        }
+    }
+    throw GuestFault("there is no free page beside its IDT");
+}
+
+Door::Door(const Kernel& kernel, Gfn gate, Va entry) : memory_(kernel.physical) {
+    const InterruptGate descriptor = interrupt_gate(entry, gate_site(kernel).code_selector);
+    const Gpa vector = kernel.memory.translate(kernel.idt + VESPER_VE_VECTOR * sizeof descriptor);
+    patch(address_of(table_of_idt(kernel)) + vesper_entry_index(entry.value, 1) * sizeof(uint64_t),
+          address_of(gate).value | VESPER_PRESENT | VESPER_ACCESSED);
+    patch(vector, descriptor[0]);
+    patch(vector + sizeof(uint64_t), descriptor[1]);
+}
+
+Door::~Door() {
+    for (const auto& [address, value] : originals_) {
+        if (Page* page = memory_.find(frame_of(address))) {
+            std::memcpy(page->data() + address.value % page_size, &value, sizeof value);
+        }
+    }
+}
+
+void Door::patch(Gpa address, uint64_t value) {
+    uint64_t& word = table_at(memory_, frame_of(address))[address.value % page_size / sizeof value];
+    originals_.emplace_back(address, word);
+    word = value;
+}
+
+} // namespace vesper::lnx

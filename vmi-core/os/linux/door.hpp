@@ -1,0 +1,27 @@
+#pragma once
+
+#include "os/linux/kernel.hpp"
+#include "os/system.hpp"
+
+namespace vesper::lnx {
+
+// A free page beside the IDT. With KPTI the user root maps almost nothing of the kernel, but it
+// does share the IDT's page table.
+GateSite gate_site(const Kernel& kernel);
+
+// Maps the gate there and points vector 20 at it.
+class Door final : public System::Door {
+public:
+    Door(const Kernel& kernel, Gfn gate, Va entry);
+    ~Door() override;
+    Door(const Door&) = delete;
+    Door& operator=(const Door&) = delete;
+
+private:
+    void patch(Gpa address, uint64_t value);
+
+    PhysicalMemory& memory_;
+    std::vector<std::pair<Gpa, uint64_t>> originals_;
+};
+
+} // namespace vesper::lnx

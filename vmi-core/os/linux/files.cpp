@@ -1,0 +1,173 @@
+#include "os/linux/files.hpp"
+
+#include <linux/magic.h>
+#include <sys/stat.h>
+
+#include "base/error.hpp"
+
+namespace vesper::lnx {
+namespace {
+
+constexpr unsigned path_depth_limit = 2048; // PATH_MAX allows no more.
+constexpr size_t name_limit = 255;
+
+constexpr unsigned xarray_bits = 6;
+constexpr uint64_t xarray_slots = 1 << xarray_bits;
+
+// The low bits of an XArray entry say what it is.
+bool is_internal(uint64_t entry) {
+    return entry % 4 == 2;
+}
+bool is_node(uint64_t entry) {
+    return is_internal(entry) && entry > page_size;
+}
+bool is_sibling(uint64_t entry) {
+    return is_internal(entry) && entry / 4 < xarray_slots;
+}
+
+// Collects part of a file's page cache.
+struct CacheWalk {
+    const Kernel& kernel;
+    Interval<uint64_t> wanted;
+    uint64_t vmemmap;
+    std::vector<System::FilePage> found;
+
+    // `entry` covers `indexes`, and is a folio that begins at `first` or a node of a lower shift.
+    // NOLINTNEXTLINE(misc-no-recursion): the shift falls at each level.
+    void visit(uint64_t entry, Interval<uint64_t> indexes, uint64_t first, unsigned shift_limit) {
+        indexes = indexes & wanted;
+        if (entry != 0 && entry % 4 == 0) {
+            const Gfn frame{(entry - vmemmap) / kernel.layout.page_struct_size};
+            for (uint64_t index = indexes.begin; index < indexes.end; index++) {
+                found.push_back({index, frame + (index - first)});
+            }
+        } else if (is_node(entry)) {
+            const Va node{entry - 2};
+            const unsigned shift = kernel.memory.read<uint8_t>(node + kernel.layout.node_shift);
+            if (shift >= shift_limit || shift % xarray_bits != 0) {
+                throw GuestFault("a file's page cache is not a tree");
+            }
+            const auto slots = kernel.memory.read<std::array<uint64_t, xarray_slots>>(
+                node + kernel.layout.node_slots);
+            for (uint64_t i = (indexes.begin - first) >> shift;
+                 i < xarray_slots && first + (i << shift) < indexes.end; i++) {
+                const uint64_t head = is_sibling(slots.at(i)) ? slots.at(i) / 4 : i;
+                visit(slots.at(head), {first + (i << shift), first + ((i + 1) << shift)},
+                      first + (head << shift), shift);
+            }
+        }
+    }
+};
+
+Va page_struct(const Kernel& kernel, Gfn frame) {
+    return kernel.pointer(kernel.symbol(kernel.layout.vmemmap_base)) +
+           frame.value * kernel.layout.page_struct_size;
+}
+
+Va head_of(const Kernel& kernel, Va page) {
+    const Va head = kernel.pointer(page + kernel.layout.page_head);
+    return head.value % 2 != 0 ? head - 1 : page;
+}
+
+bool has_flag(const Kernel& kernel, Va page, uint64_t flag) {
+    return (kernel.word(page + kernel.layout.page_flags) >> flag % 64 & 1) != 0;
+}
+
+} // namespace
+
+std::string path_text(const Kernel& kernel, Va path) {
+    const Layout& at = kernel.layout;
+    Va mount = kernel.pointer(path + at.path_mount) - at.mount_public;
+    Va dentry = kernel.pointer(path + at.path_dentry);
+    std::string text;
+    for (unsigned depth = 0; depth < path_depth_limit; depth++) {
+        if (dentry == kernel.pointer(mount + at.mount_root)) {
+            const Va parent = kernel.pointer(mount + at.mount_parent);
+            if (parent == mount) {
+                break;
+            }
+            dentry = kernel.pointer(mount + at.mount_point);
+            mount = parent;
+            continue;
+        }
+        text.insert(0, '/' + kernel.memory.read_string(kernel.pointer(dentry + at.dentry_name),
+                                                       name_limit));
+        const Va parent = kernel.pointer(dentry + at.dentry_parent);
+        if (parent == dentry) {
+            break; // It is in no folder, as a memfd is.
+        }
+        dentry = parent;
+    }
+    return text;
+}
+
+File file_of_inode(const Kernel& kernel, Va inode) {
+    const Layout& at = kernel.layout;
+    const auto [seconds, nanoseconds] =
+        kernel.memory.read<std::array<uint64_t, 2>>(inode + at.inode_mtime);
+    const uint64_t generation = kernel.memory.read<uint32_t>(inode + at.inode_generation);
+    const uint64_t identity = kernel.word(inode + at.inode_number) ^ generation << 32 ^
+                              kernel.word(inode + at.inode_super);
+    return {.handle = inode.value,
+            .serial = identity << 1 | 1,
+            .size = kernel.word(inode + at.inode_size),
+            .modified = seconds * 1'000'000'000 + nanoseconds};
+}
+
+File file_of_vdso(const Kernel& kernel, Va image) {
+    return {.handle = image.value, .size = kernel.word(image + kernel.layout.vdso_size)};
+}
+
+bool is_vdso(const File& file) {
+    return file.serial == 0;
+}
+
+bool is_ordinary_file(const Kernel& kernel, Va inode) {
+    const Layout& at = kernel.layout;
+    const uint64_t magic = kernel.word(kernel.pointer(inode + at.inode_super) + at.super_magic);
+    return S_ISREG(kernel.memory.read<uint16_t>(inode + at.inode_mode)) && magic != TMPFS_MAGIC &&
+           magic != HUGETLBFS_MAGIC && magic != RAMFS_MAGIC;
+}
+
+std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
+                                       Interval<uint64_t> pages) {
+    const Layout& at = kernel.layout;
+    CacheWalk walk{kernel, pages, kernel.word(kernel.symbol(at.vmemmap_base)), {}};
+    if (is_vdso(file)) {
+        const Va data = kernel.pointer(Va{file.handle} + at.vdso_data);
+        for (uint64_t i = pages.begin; i < std::min(pages.end, pages_for(file.size)); i++) {
+            walk.found.push_back({i, frame_of(kernel.memory.translate(data + i * page_size))});
+        }
+    } else {
+        const Va mapping = kernel.pointer(Va{file.handle} + at.inode_mapping);
+        const uint64_t head = kernel.word(mapping + at.mapping_pages);
+        walk.visit(head, {0, is_node(head) ? pages.end : 1}, 0, 64 - xarray_bits);
+    }
+    return std::move(walk.found);
+}
+
+std::optional<Gfn> frame_of_page(const Kernel& kernel, const File& file, uint64_t index) {
+    const auto pages = resident(kernel, file, {index, index + 1});
+    if (!pages.empty() &&
+        (is_vdso(file) || has_flag(kernel, head_of(kernel, page_struct(kernel, pages[0].frame)),
+                                   kernel.layout.flag_uptodate))) {
+        return pages[0].frame;
+    }
+    return std::nullopt;
+}
+
+System::Ownership ownership(const Kernel& kernel, Gfn frame) {
+    // The low bits of `mapping` are 1 for anonymous memory, and 3 once KSM has merged it.
+    const Va page = page_struct(kernel, frame);
+    const Va head = head_of(kernel, page);
+    const uint64_t kind = kernel.word(head + kernel.layout.page_mapping) % 4;
+    if (kind % 2 == 0) {
+        return System::Ownership::not_private;
+    }
+    // The count starts at -1, and a huge page keeps more of it elsewhere.
+    const bool alone = kind == 1 && !has_flag(kernel, head, kernel.layout.flag_head) &&
+                       kernel.memory.read<int32_t>(page + kernel.layout.page_mapcount) <= 0;
+    return alone ? System::Ownership::exclusive : System::Ownership::forked;
+}
+
+} // namespace vesper::lnx

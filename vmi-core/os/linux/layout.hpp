@@ -1,0 +1,120 @@
+#pragma once
+
+#include "os/profile.hpp"
+
+namespace vesper::lnx {
+
+// Everything that we take from a Linux profile. Symbols are as linked, before KASLR.
+class Layout {
+    Profile* p; // Only while the members below are being filled.
+
+public:
+    explicit Layout(Profile& profile) : p(&profile) {
+        p = nullptr;
+        profile.require_complete(
+            "give a profile of Linux 6.1 on x86-64, made with all of the kernel's symbols");
+    }
+
+    std::string banner_text = p->content("linux_banner");
+
+    uint64_t banner = p->symbol("linux_banner");
+    uint64_t syscall_entry = p->symbol("entry_SYSCALL_64");
+    uint64_t kernel_root = p->symbol("init_top_pgt");
+    uint64_t boot_cpu = p->symbol("boot_cpu_data");
+    uint64_t vmemmap_base = p->symbol("vmemmap_base");
+    uint64_t init_task = p->symbol("init_task");
+    uint64_t current_task = p->symbol("current_task"); // Per CPU.
+    uint64_t vdso_mapping = p->symbol("vdso_mapping");
+    uint64_t stack_size = p->symbol("__end_init_task") - p->symbol("__start_init_task");
+
+    uint64_t finalize_exec = p->symbol("finalize_exec");
+    uint64_t wake_up_new_task = p->symbol("wake_up_new_task");
+    uint64_t exit_mmap = p->symbol("exit_mmap");
+    uint64_t mmap_region = p->symbol("mmap_region");
+    uint64_t do_mprotect_pkey = p->symbol("do_mprotect_pkey");
+    uint64_t vfs_utimes = p->symbol("vfs_utimes");
+    uint64_t access_remote_vm = p->symbol("__access_remote_vm");
+    uint64_t pin_user_pages_remote = p->symbol("pin_user_pages_remote");
+    std::vector<uint64_t> ptrace = {p->symbol("arch_ptrace"), p->symbol("compat_arch_ptrace")};
+    std::vector<uint64_t> pin_own_pages = {
+        p->symbol("get_user_pages"), p->symbol("get_user_pages_fast"), p->symbol("pin_user_pages"),
+        p->symbol("pin_user_pages_fast")};
+    uint64_t send_sig = p->symbol("send_sig");
+    uint64_t return_eperm = p->symbol("empty_dir_setattr"); // Which does nothing else.
+
+    uint64_t cpu_capabilities = p->offset("cpuinfo_x86", "x86_capability");
+
+    uint64_t task_list = p->offset("task_struct", "tasks");
+    uint64_t task_mm = p->offset("task_struct", "mm");
+    uint64_t task_tgid = p->offset("task_struct", "tgid");
+    uint64_t task_stack = p->offset("task_struct", "stack");
+    uint64_t task_signal = p->offset("task_struct", "signal");
+    uint64_t task_thread_node = p->offset("task_struct", "thread_node");
+    uint64_t task_flags =
+        p->offset("task_struct", "thread_info") + p->offset("thread_info", "flags");
+    uint64_t task_pending = p->offset("task_struct", "pending") + p->offset("sigpending", "signal");
+    uint64_t signal_threads = p->offset("signal_struct", "thread_head");
+    uint64_t regs_size = p->size("pt_regs");
+    uint64_t regs_sp = p->offset("pt_regs", "sp");
+    uint64_t binprm_filename = p->offset("linux_binprm", "filename");
+
+    uint64_t mm_pgd = p->offset("mm_struct", "pgd");
+    uint64_t mm_owner = p->offset("mm_struct", "owner");
+    uint64_t mm_exe_file = p->offset("mm_struct", "exe_file");
+    uint64_t mm_auxv = p->offset("mm_struct", "saved_auxv");
+    uint64_t mm_tree_root = p->offset("mm_struct", "mm_mt") + p->offset("maple_tree", "ma_root");
+    uint64_t mm_vdso_image =
+        p->offset("mm_struct", "context") + p->offset("mm_context_t", "vdso_image");
+    uint64_t vdso_data = p->offset("vdso_image", "data");
+    uint64_t vdso_size = p->offset("vdso_image", "size");
+
+    uint64_t range_pivots = p->offset("maple_range_64", "pivot");
+    uint64_t range_slots = p->offset("maple_range_64", "slot");
+    uint64_t arange_pivots = p->offset("maple_arange_64", "pivot");
+    uint64_t arange_slots = p->offset("maple_arange_64", "slot");
+    uint64_t maple_leaf = p->constant("maple_type", "maple_leaf_64");
+    uint64_t maple_arange = p->constant("maple_type", "maple_arange_64");
+
+    uint64_t vma_start = p->offset("vm_area_struct", "vm_start");
+    uint64_t vma_end = p->offset("vm_area_struct", "vm_end");
+    uint64_t vma_flags = p->offset("vm_area_struct", "vm_flags");
+    uint64_t vma_file = p->offset("vm_area_struct", "vm_file");
+    uint64_t vma_pgoff = p->offset("vm_area_struct", "vm_pgoff");
+    uint64_t vma_anon = p->offset("vm_area_struct", "anon_vma");
+    uint64_t vma_private = p->offset("vm_area_struct", "vm_private_data");
+
+    uint64_t file_path = p->offset("file", "f_path");
+    uint64_t file_mapping = p->offset("file", "f_mapping");
+    uint64_t path_mount = p->offset("path", "mnt");
+    uint64_t path_dentry = p->offset("path", "dentry");
+    uint64_t dentry_parent = p->offset("dentry", "d_parent");
+    uint64_t dentry_name = p->offset("dentry", "d_name") + p->offset("qstr", "name");
+    uint64_t dentry_inode = p->offset("dentry", "d_inode");
+    uint64_t mount_public = p->offset("mount", "mnt");
+    uint64_t mount_root = mount_public + p->offset("vfsmount", "mnt_root");
+    uint64_t mount_parent = p->offset("mount", "mnt_parent");
+    uint64_t mount_point = p->offset("mount", "mnt_mountpoint");
+
+    uint64_t inode_mode = p->offset("inode", "i_mode");
+    uint64_t inode_number = p->offset("inode", "i_ino");
+    uint64_t inode_generation = p->offset("inode", "i_generation");
+    uint64_t inode_size = p->offset("inode", "i_size");
+    uint64_t inode_mtime = p->offset("inode", "i_mtime");
+    uint64_t inode_super = p->offset("inode", "i_sb");
+    uint64_t inode_mapping = p->offset("inode", "i_mapping");
+    uint64_t super_magic = p->offset("super_block", "s_magic");
+    uint64_t mapping_host = p->offset("address_space", "host");
+    uint64_t mapping_pages = p->offset("address_space", "i_pages") + p->offset("xarray", "xa_head");
+    uint64_t node_shift = p->offset("xa_node", "shift");
+    uint64_t node_slots = p->offset("xa_node", "slots");
+
+    uint64_t page_struct_size = p->size("page");
+    uint64_t page_flags = p->offset("page", "flags");
+    uint64_t page_head = p->offset("page", "compound_head");
+    uint64_t page_mapping = p->offset("page", "mapping");
+    uint64_t page_mapcount = p->offset("page", "_mapcount");
+    uint64_t flag_uptodate = p->constant("pageflags", "PG_uptodate");
+    uint64_t flag_head = p->constant("pageflags", "PG_head");
+};
+
+} // namespace vesper::lnx

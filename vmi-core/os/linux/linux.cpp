@@ -1,0 +1,116 @@
+#include "os/linux/linux.hpp"
+
+#include <csignal>
+
+#include "os/linux/door.hpp"
+#include "os/linux/files.hpp"
+#include "os/linux/regions.hpp"
+#include "os/linux/tasks.hpp"
+#include "trap/faults.hpp"
+
+namespace vesper::lnx {
+namespace {
+
+constexpr uint64_t tif_sigpending = 1 << 2;
+
+} // namespace
+
+void Linux::install(Hooks& hooks, Activity& activity) {
+    probes_.emplace(kernel_, hooks, activity);
+}
+
+void Linux::watch_pinning(bool watch) {
+    probes_.value().watch_pinning(watch);
+}
+
+std::vector<ProcessInfo> Linux::processes() const {
+    std::vector<ProcessInfo> all;
+    for (const Va task : user_tasks(kernel_)) {
+        ProcessInfo& process =
+            all.emplace_back(lnx::describe(kernel_, space_of(kernel_, task), task));
+        process.started_as = path_started_as(kernel_, process.space);
+    }
+    return all;
+}
+
+ProcessInfo Linux::describe(SpaceId space) const {
+    ProcessInfo process = lnx::describe(kernel_, space, owner_of(kernel_, space));
+    process.started_as = path_started_as(kernel_, space);
+    return process;
+}
+
+ProcessInfo Linux::current(const Event& event) const {
+    const Va task = current_task(kernel_, event);
+    return lnx::describe(kernel_, space_of(kernel_, task), task);
+}
+
+std::vector<Gfn> Linux::roots(SpaceId space) const {
+    const Gfn root = root_of(kernel_, space);
+    return kernel_.isolates_page_tables ? std::vector{root, root + 1} : std::vector{root};
+}
+
+std::vector<Va> Linux::threads_of(SpaceId space) const {
+    const Va owner = owner_of(kernel_, space);
+    return owner ? threads_beside(kernel_, owner) : std::vector<Va>{};
+}
+
+std::vector<Va> Linux::stack_pointers(SpaceId space) const {
+    const Layout& at = kernel_.layout;
+    std::vector<Va> pointers;
+    for (const Va thread : threads_of(space)) {
+        if (const Va stack = kernel_.pointer(thread + at.task_stack)) {
+            pointers.push_back(kernel_.pointer(stack + at.stack_size - at.regs_size + at.regs_sp));
+        }
+    }
+    return pointers;
+}
+
+// The vCPU may be anywhere, holding any lock, so we cannot call the kernel. We leave SIGKILL
+// pending instead. The first thread to leave the kernel takes it, and takes the others with it.
+void Linux::kill(Event* event, SpaceId space) {
+    const Layout& at = kernel_.layout;
+    const Va task = event != nullptr ? current_task(kernel_, *event) : Va{};
+    const bool is_current = task && space_of(kernel_, task) == space;
+    for (const Va thread : is_current ? std::vector{task} : threads_of(space)) {
+        __atomic_fetch_or(&kernel_.memory.word(thread + at.task_pending),
+                          uint64_t{1} << (SIGKILL - 1), __ATOMIC_SEQ_CST);
+        __atomic_fetch_or(&kernel_.memory.word(thread + at.task_flags), tif_sigpending,
+                          __ATOMIC_SEQ_CST);
+    }
+    if (is_current && event->user_mode) {
+        event->reply.drop_write = false;
+        event->reply.exception = missing_page(event->registers.rip); // Just to enter the kernel.
+    }
+}
+
+std::vector<Region> Linux::regions(SpaceId space, Range range) const {
+    return lnx::regions(kernel_, mm_of(space), range);
+}
+
+std::string Linux::path_of(const Region& region) const {
+    return is_vdso(region.file)
+               ? "[vdso]"
+               : path_text(kernel_, Va{region.name_handle} + kernel_.layout.file_path);
+}
+
+std::vector<System::FilePage> Linux::resident(const File& file, Interval<uint64_t> pages) const {
+    return lnx::resident(kernel_, file, pages);
+}
+
+std::optional<Gfn> Linux::frame_of_page(const File& file, uint64_t index) const {
+    return lnx::frame_of_page(kernel_, file, index);
+}
+
+System::Ownership Linux::ownership(Gfn frame) const {
+    return lnx::ownership(kernel_, frame);
+}
+
+GateSite Linux::gate_site() const {
+    return lnx::gate_site(kernel_);
+}
+
+std::unique_ptr<System::Door> Linux::open_door(Gfn gate, Va entry) {
+    return std::make_unique<lnx::Door>(kernel_, gate, entry);
+}
+
+} // namespace vesper::lnx

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "os/linux/kernel.hpp"
+#include "os/linux/probes.hpp"
+#include "os/system.hpp"
+
+namespace vesper::lnx {
+
+class Linux final : public System {
+public:
+    explicit Linux(Kernel kernel) : kernel_(std::move(kernel)) {}
+
+    void install(Hooks& hooks, Activity& activity) override;
+    void watch_pinning(bool watch) override;
+
+    std::vector<ProcessInfo> processes() const override;
+    ProcessInfo describe(SpaceId space) const override;
+    ProcessInfo current(const Event& event) const override;
+    std::vector<Gfn> roots(SpaceId space) const override;
+    std::vector<Va> stack_pointers(SpaceId space) const override;
+    void kill(Event* event, SpaceId space) override;
+
+    std::vector<Region> regions(SpaceId space, Range range) const override;
+    std::string path_of(const Region& region) const override;
+    std::vector<FilePage> resident(const File& file, Interval<uint64_t> pages) const override;
+    std::optional<Gfn> frame_of_page(const File& file, uint64_t index) const override;
+    Ownership ownership(Gfn frame) const override;
+
+    GateSite gate_site() const override;
+    std::unique_ptr<Door> open_door(Gfn gate, Va entry) override;
+
+private:
+    std::vector<Va> threads_of(SpaceId space) const;
+
+    Kernel kernel_;
+    std::optional<Probes> probes_;
+};
+
+} // namespace vesper::lnx

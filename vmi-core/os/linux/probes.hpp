@@ -1,0 +1,41 @@
+#pragma once
+
+#include "os/linux/kernel.hpp"
+#include "os/system.hpp"
+
+namespace vesper::lnx {
+
+// The kernel functions that we hook. Each hook is at a function's first instruction, and comes
+// after the kernel has resolved and pinned its arguments, so no thread can change them under us.
+class Probes {
+public:
+    Probes(const Kernel& kernel, Hooks& hooks, Activity& activity);
+
+    void watch_pinning(bool watch);
+
+private:
+    using Handler = void (Probes::*)(Event&);
+    void add(uint64_t symbol, Handler handler, std::optional<vesper_hook_filter> filter = {});
+
+    void on_exec(Event& event);
+    void on_fork(Event& event);
+    void on_exit(Event& event);
+    void on_mmap(Event& event);
+    void on_mprotect(Event& event);
+    void on_utimes(Event& event);
+    void on_remote_copy(Event& event);
+    void on_remote_pin(Event& event);
+    void on_own_pin(Event& event);
+    void on_ptrace(Event& event);
+
+    SpaceId caller(const Event& event) const;
+    // Makes the hooked function return at once, unless the action lets it run.
+    enum class Result { zero, not_permitted };
+    void enforce(Event& event, Action action, SpaceId target, Result result) const;
+
+    const Kernel& kernel_;
+    Hooks& hooks_;
+    Activity& activity_;
+};
+
+} // namespace vesper::lnx

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "facts/facts.hpp"
+#include "os/linux/kernel.hpp"
+
+namespace vesper::lnx {
+
+enum VmFlag : uint32_t {
+    vm_write = 0x2,
+    vm_exec = 0x4,
+    vm_may_share = 0x80,
+    vm_grows_down = 0x100
+};
+
+// A mapping from its parts, as mmap has them. `file` is a struct file, or null.
+Region make_region(const Kernel& kernel, Range range, uint64_t flags, Va file,
+                   uint64_t page_offset);
+
+std::vector<Region> regions(const Kernel& kernel, Va mm, Range range);
+
+} // namespace vesper::lnx

@@ -1,0 +1,93 @@
+#include "os/linux/tasks.hpp"
+
+#include <climits>
+#include <elf.h>
+#include <unordered_set>
+
+#include "base/error.hpp"
+#include "os/linux/files.hpp"
+
+namespace vesper::lnx {
+namespace {
+
+constexpr size_t task_limit = 1 << 18;
+
+// The structures on a circular list, given the offset of their links.
+std::vector<Va> members(const Kernel& kernel, Va head, uint64_t link) {
+    std::vector<Va> found;
+    for (Va next = kernel.pointer(head); next != head; next = kernel.pointer(next)) {
+        if (found.size() == task_limit) {
+            throw GuestFault("a list of tasks has more than the limit of {}", task_limit);
+        }
+        found.push_back(next - link);
+    }
+    return found;
+}
+
+} // namespace
+
+Va current_task(const Kernel& kernel, const Event& event) {
+    return kernel.pointer(event.kernel_gs + kernel.layout.current_task);
+}
+
+SpaceId space_of(const Kernel& kernel, Va task) {
+    return kernel.memory.read<SpaceId>(task + kernel.layout.task_mm);
+}
+
+Va owner_of(const Kernel& kernel, SpaceId space) {
+    return kernel.pointer(mm_of(space) + kernel.layout.mm_owner);
+}
+
+std::vector<Va> threads_beside(const Kernel& kernel, Va task) {
+    const Layout& at = kernel.layout;
+    return members(kernel, kernel.pointer(task + at.task_signal) + at.signal_threads,
+                   at.task_thread_node);
+}
+
+std::vector<Va> user_tasks(const Kernel& kernel) {
+    const Layout& at = kernel.layout;
+    std::vector<Va> tasks;
+    std::unordered_set<SpaceId> seen = {SpaceId{}};
+    size_t visited = 0;
+    for (const Va leader :
+         members(kernel, kernel.symbol(at.init_task) + at.task_list, at.task_list)) {
+        // A leader may have exited while its threads run on.
+        for (const Va task : threads_beside(kernel, leader)) {
+            if (++visited > task_limit) {
+                throw GuestFault("it has more than the limit of {} tasks", task_limit);
+            }
+            if (seen.insert(space_of(kernel, task)).second) {
+                tasks.push_back(task);
+            }
+        }
+    }
+    return tasks;
+}
+
+ProcessInfo describe(const Kernel& kernel, SpaceId space, Va task) {
+    const Layout& at = kernel.layout;
+    ProcessInfo process;
+    process.space = space;
+    process.pid = task ? kernel.memory.read<uint32_t>(task + at.task_tgid) : 0;
+    const Va file = space ? kernel.pointer(mm_of(space) + at.mm_exe_file) : Va{};
+    process.executable = file ? path_text(kernel, file + at.file_path) : "[kernel]";
+    return process;
+}
+
+std::string path_started_as(const Kernel& kernel, SpaceId space) {
+    constexpr size_t vectors = 24;
+    for (const Elf64_auxv_t& vector : kernel.memory.read<std::array<Elf64_auxv_t, vectors>>(
+             mm_of(space) + kernel.layout.mm_auxv)) {
+        if (vector.a_type == AT_EXECFN) {
+            return VirtualMemory(kernel.physical, root_of(kernel, space))
+                .read_string(Va{vector.a_un.a_val}, PATH_MAX);
+        }
+    }
+    return {};
+}
+
+Gfn root_of(const Kernel& kernel, SpaceId space) {
+    return frame_of(kernel.memory.translate(kernel.pointer(mm_of(space) + kernel.layout.mm_pgd)));
+}
+
+} // namespace vesper::lnx

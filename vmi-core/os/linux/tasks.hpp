@@ -1,0 +1,26 @@
+#pragma once
+
+#include "facts/facts.hpp"
+#include "os/linux/kernel.hpp"
+
+namespace vesper::lnx {
+
+// A space's id is the address of its mm_struct.
+inline Va mm_of(SpaceId space) {
+    return Va{space.value};
+}
+
+Va current_task(const Kernel& kernel, const Event& event);
+SpaceId space_of(const Kernel& kernel, Va task);
+// One of the tasks that use a space. Null if they have all begun to exit.
+Va owner_of(const Kernel& kernel, SpaceId space);
+std::vector<Va> threads_beside(const Kernel& kernel, Va task);
+// One task for each address space.
+std::vector<Va> user_tasks(const Kernel& kernel);
+
+ProcessInfo describe(const Kernel& kernel, SpaceId space, Va task);
+// The path given to exec, from the process's own stack. Empty if that is paged out.
+std::string path_started_as(const Kernel& kernel, SpaceId space);
+Gfn root_of(const Kernel& kernel, SpaceId space);
+
+} // namespace vesper::lnx

@@ -1,0 +1,204 @@
+#include "os/profile.hpp"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace vesper {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t file_limit = size_t{256} << 20;
+constexpr int nesting_limit = 64;
+constexpr uint64_t largest_type = 1 << 24;
+
+// Null if any step of the path is absent.
+const Json& at(const Json& json, std::initializer_list<std::string_view> path) {
+    static const Json absent;
+    const Json* here = &json;
+    for (const std::string_view key : path) {
+        const auto next = here->find(key);
+        if (next == here->end()) {
+            return absent;
+        }
+        here = &*next;
+    }
+    return *here;
+}
+
+// Copying a value recurses, so its depth must be known first.
+// NOLINTNEXTLINE(misc-no-recursion): bounded by `depth`.
+bool nested_beyond(const Json& json, int depth) {
+    if (json.is_structured()) {
+        for (const Json& inner : json) {
+            if (depth == 0 || nested_beyond(inner, depth - 1)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+std::optional<uint64_t> small_number(const Json& json) {
+    return json.is_number_unsigned() && json <= largest_type ? std::optional(json.get<uint64_t>())
+                                                             : std::nullopt;
+}
+
+// The member's record, with its offset counted from the outermost type.
+Json find_member(const Json& types, const std::string& type, const std::string& member) {
+    constexpr size_t search_limit = 256;
+    std::vector<std::pair<std::string, uint64_t>> nested = {{type, 0}};
+    for (size_t i = 0; i < nested.size() && i < search_limit; i++) {
+        const auto [name, base] = nested[i];
+        for (const auto& [key, field] : at(types, {name, "fields"}).items()) {
+            const auto offset = small_number(at(field, {"offset"}));
+            const Json& inner = at(field, {"type", "name"});
+            if (offset && key == member) {
+                Json found = field;
+                found["offset"] = base + *offset;
+                return found;
+            }
+            if (offset && at(field, {"anonymous"}) == true && inner.is_string()) {
+                nested.emplace_back(inner, base + *offset);
+            }
+        }
+    }
+    return {};
+}
+
+std::string from_base64(std::string_view text) {
+    constexpr std::string_view digits =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    std::string bytes;
+    unsigned bits = 0;
+    unsigned count = 0;
+    for (const char digit : text.substr(0, text.find_first_not_of(digits))) {
+        bits = bits << 6 | digits.find(digit);
+        if (count += 6; count >= 8) {
+            count -= 8;
+            bytes += char(bits >> count);
+        }
+    }
+    return bytes;
+}
+
+} // namespace
+
+struct Profile::Data {
+    Json all;
+    Json used;
+
+    void use_type(const std::string& type) {
+        for (const char* key : {"kind", "size"}) {
+            used["user_types"][type][key] = at(all, {"user_types", type, key});
+        }
+        used["user_types"][type].emplace("fields", Json::object());
+    }
+};
+
+Profile Profile::load(const std::string& path) {
+    return {read_file(path, file_limit), path};
+}
+
+Profile::Profile(std::string_view text, std::string origin)
+    : data_(std::make_unique<Data>()), origin_(std::move(origin)) {
+    if (text.starts_with("\xfd"
+                         "7zXZ")) {
+        throw Error("{}: it is compressed; unpack it with `xz -dk` first", origin_);
+    }
+    try {
+        data_->all = Json::parse(text);
+    } catch (const Json::parse_error& error) {
+        throw Error("{}: not valid JSON at byte {} of {}; copy or generate the profile again",
+                    origin_, std::min(error.byte, text.size()), text.size());
+    } catch (const Json::out_of_range&) {
+        throw Error("{}: it holds a number too large to read; generate the profile again", origin_);
+    }
+    const Json& all = data_->all;
+    if (nested_beyond(all, nesting_limit)) {
+        throw Error("{}: nested more than {} deep, which no ISF is", origin_, nesting_limit);
+    }
+    if (!at(all, {"symbols"}).is_object() || !at(all, {"user_types"}).is_object()) {
+        throw Error("{}: it has no \"symbols\" and \"user_types\"; give a Volatility 3 ISF profile",
+                    origin_);
+    }
+    if (at(all, {"base_types", "pointer", "size"}) != 8) {
+        throw Error("{}: it is not for a 64-bit kernel; only x86-64 guests are supported", origin_);
+    }
+    for (const char* key : {"metadata", "base_types"}) {
+        data_->used[key] = at(all, {key});
+    }
+    for (const char* key : {"user_types", "enums", "symbols"}) {
+        data_->used[key] = Json::object();
+    }
+}
+
+Profile::Profile(Profile&&) noexcept = default;
+Profile::~Profile() = default;
+
+uint64_t Profile::symbol(const std::string& name) {
+    const Json& address = at(data_->all, {"symbols", name, "address"});
+    if (!address.is_number_unsigned() || address == 0) {
+        missing_.push_back(name);
+        return 0;
+    }
+    data_->used["symbols"][name]["address"] = address;
+    return address;
+}
+
+std::string Profile::content(const std::string& symbol) {
+    const Json& data = at(data_->all, {"symbols", symbol, "constant_data"});
+    std::string bytes = data.is_string() ? from_base64(data.get<std::string>()) : "";
+    if (bytes.empty()) {
+        missing_.push_back("the content of " + symbol);
+    } else {
+        data_->used["symbols"][symbol]["constant_data"] = data;
+    }
+    return bytes;
+}
+
+uint64_t Profile::offset(const std::string& type, const std::string& member) {
+    const Json field = find_member(at(data_->all, {"user_types"}), type, member);
+    if (field.is_null()) {
+        missing_.push_back(type + '.' + member);
+        return 0;
+    }
+    data_->use_type(type);
+    data_->used["user_types"][type]["fields"][member] = field;
+    return field["offset"];
+}
+
+uint64_t Profile::size(const std::string& type) {
+    const uint64_t size = small_number(at(data_->all, {"user_types", type, "size"})).value_or(0);
+    if (size == 0) {
+        missing_.push_back("the size of " + type);
+    } else {
+        data_->use_type(type);
+    }
+    return size;
+}
+
+uint64_t Profile::constant(const std::string& enumeration, const std::string& name) {
+    const auto value = small_number(at(data_->all, {"enums", enumeration, "constants", name}));
+    if (!value) {
+        missing_.push_back(name);
+        return 0;
+    }
+    data_->used["enums"][enumeration] = data_->all["enums"][enumeration];
+    return *value;
+}
+
+void Profile::require_complete(std::string_view advice) const {
+    if (!missing_.empty()) {
+        throw Error("{}: it lacks {}; {}", origin_, fmt::join(missing_, ", "), advice);
+    }
+}
+
+std::string Profile::used() const {
+    return data_->used.dump(1) + '\n';
+}
+
+} // namespace vesper

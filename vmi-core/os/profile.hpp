@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace vesper {
+
+// A kernel's symbols and types, in Volatility 3's ISF.
+//
+// A look-up that finds nothing is noted and returns zero, so that one error can name all that is
+// missing. No result may be used before require_complete() has passed.
+class Profile {
+public:
+    static Profile load(const std::string& path);
+    Profile(std::string_view text, std::string origin);
+    Profile(Profile&&) noexcept;
+    ~Profile();
+
+    const std::string& origin() const { return origin_; }
+
+    uint64_t symbol(const std::string& name);
+    // The bytes that a symbol is known to hold.
+    std::string content(const std::string& symbol);
+    // Also finds members of a type's anonymous structures and unions.
+    uint64_t offset(const std::string& type, const std::string& member);
+    uint64_t size(const std::string& type);
+    uint64_t constant(const std::string& enumeration, const std::string& name);
+
+    void require_complete(std::string_view advice) const;
+
+    // A profile of only what has been looked up.
+    std::string used() const;
+
+private:
+    struct Data;
+    std::unique_ptr<Data> data_;
+    std::string origin_;
+    std::vector<std::string> missing_;
+};
+
+} // namespace vesper

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace vesper {
+
+// A glob over absolute paths. `*`, `?` and `[...]` stay within one name, and a name of `**` stands
+// for any number of them. A Windows pattern ignores case and takes either slash.
+class PathPattern {
+public:
+    // Throws Error if it could never match.
+    explicit PathPattern(std::string_view pattern);
+
+    bool matches(std::string_view path) const;
+
+private:
+    std::vector<std::string> names_;
+};
+
+} // namespace vesper

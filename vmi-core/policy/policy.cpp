@@ -1,0 +1,25 @@
+#include "policy/policy.hpp"
+
+#include <fnmatch.h>
+
+namespace vesper {
+
+bool Policy::covers(const std::string& guest_name, const std::string& uuid) const {
+    return std::ranges::any_of(guests, [&](const std::string& pattern) {
+        return fnmatch(pattern.c_str(), guest_name.c_str(), 0) == 0 ||
+               fnmatch(pattern.c_str(), uuid.c_str(), FNM_CASEFOLD) == 0;
+    });
+}
+
+const App* Policy::app_for(const ProcessInfo& process) const {
+    for (const App& app : apps) {
+        for (const PathPattern& path : app.paths) {
+            if (path.matches(process.executable) || path.matches(process.started_as)) {
+                return &app;
+            }
+        }
+    }
+    return nullptr;
+}
+
+} // namespace vesper

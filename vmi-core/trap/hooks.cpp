@@ -1,0 +1,127 @@
+#include "trap/hooks.hpp"
+
+#include <utility>
+
+#include "memory/decoder.hpp"
+#include "memory/virtual_memory.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr uint8_t int3 = 0xcc;
+constexpr std::array<uint8_t, 2> enter_gate = {0xcd, VESPER_VE_VECTOR};
+
+} // namespace
+
+size_t Hooks::nop_at(Gpa physical) const {
+    const std::span page = page_at(services_.memory, frame_of(physical));
+    return nop_length(page.subspan(physical.value % page_size));
+}
+
+void Hooks::add(Va address, Gpa physical, Handler handler,
+                std::optional<vesper_hook_filter> filter) {
+    Hook& hook = hooks_[address];
+    hook.physical = physical;
+    hook.handler = std::move(handler);
+    if (filter) {
+        hook.filter = *filter;
+        // The agent runs no guest instructions, so it can only pass over one that does nothing.
+        const size_t nop = nop_at(physical);
+        if (nop >= enter_gate.size() &&
+            services_.offload(address + enter_gate.size(), nop - enter_gate.size(), *filter)) {
+            hook.offloaded_nop = nop;
+        }
+    }
+    const Gfn frame = frame_of(physical);
+    const auto [shadow, added] = shadows_.try_emplace(frame);
+    if (added) {
+        shadow->second.copy = services_.allocate();
+        services_.guest_view.remap(frame, shadow->second.copy.frame);
+        shadow->second.hold = services_.rights.deny(frame, Access::rw);
+    }
+    refresh(frame);
+}
+
+void Hooks::enable(Va address, bool enabled) {
+    Hook& hook = hooks_.at(address);
+    if (std::exchange(hook.enabled, enabled) != enabled) {
+        refresh(frame_of(hook.physical));
+    }
+}
+
+void Hooks::disable_all() {
+    for (const auto& [address, hook] : hooks_) {
+        enable(address, false);
+    }
+}
+
+// Makes a frame's copy equal to the original plus its hooks. Other vCPUs may be running it, so only
+// the bytes that differ are written.
+void Hooks::refresh(Gfn frame) {
+    Page wanted = page_at(services_.memory, frame);
+    for (auto& [address, hook] : hooks_) {
+        if (frame_of(hook.physical) != frame) {
+            continue;
+        }
+        hook.nop = nop_at(hook.physical);
+        if (hook.nop != hook.offloaded_nop) { // The guest has patched it, for tracing perhaps.
+            hook.offloaded_nop = 0;
+        }
+        uint8_t* place = &wanted.at(hook.physical.value % page_size);
+        if (hook.enabled && hook.offloaded_nop != 0) {
+            std::ranges::copy(enter_gate, place);
+        } else if (hook.enabled) {
+            *place = int3;
+        }
+    }
+    Page& copy = *shadows_.at(frame).copy.page;
+    for (size_t i = 0; i < page_size; i++) {
+        if (copy[i] != wanted[i]) {
+            __atomic_store_n(&copy[i], wanted[i], __ATOMIC_RELEASE);
+        }
+    }
+}
+
+bool Hooks::handle_breakpoint(Event& event) {
+    const Va address = event.registers.rip;
+    const auto found = hooks_.find(address);
+    if (event.user_mode || found == hooks_.end() || services_.stepper.stepping(event)) {
+        return false;
+    }
+    const Hook& hook = found->second;
+    if (hook.nop == 0 && !services_.stepper.available(event)) {
+        return true; // It will hit the hook again. The handler must run only once.
+    }
+    const auto carry_on = [&] {
+        if (hook.nop != 0) {
+            event.registers.rip += hook.nop;
+        } else {
+            services_.stepper.step(event, frame_of(hook.physical), Access::x);
+        }
+    };
+    try {
+        if (hook.enabled && vesper_hook_selects(&hook.filter, event.registers.gpr.data())) {
+            hook.handler(event);
+        }
+    } catch (...) {
+        if (event.registers.rip == address) {
+            carry_on();
+        }
+        throw;
+    }
+    if (event.registers.rip == address) {
+        carry_on();
+    }
+    return true;
+}
+
+bool Hooks::handle_access(Event& event) {
+    const Gfn frame = event.frame();
+    if (!shadows_.contains(frame)) {
+        return false;
+    }
+    services_.stepper.step(event, frame, event.attempted, [this, frame] { refresh(frame); });
+    return true;
+}
+
+} // namespace vesper

@@ -1,0 +1,37 @@
+#include "trap/lease.hpp"
+
+#include <vector>
+
+namespace vesper {
+
+View& Lease::made() {
+    if (view_ == nullptr) {
+        view_ = &make_view_();
+    }
+    return *view_;
+}
+
+void Lease::grant(Gfn frame, Access access) {
+    Access& granted = granted_[frame];
+    granted = granted | access | Access::r;
+    const FrameAccess change{frame, granted};
+    made().set({&change, 1});
+}
+
+void Lease::revoke(Gfn frame) {
+    if (granted_.erase(frame) != 0) {
+        const FrameAccess change{frame, Access::r};
+        view_->set({&change, 1});
+    }
+}
+
+void Lease::revoke_all() {
+    std::vector<FrameAccess> changes;
+    for (const auto& [frame, access] : granted_) {
+        changes.push_back({frame, Access::r});
+    }
+    granted_.clear();
+    made().set(changes);
+}
+
+} // namespace vesper

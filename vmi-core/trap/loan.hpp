@@ -1,0 +1,41 @@
+#pragma once
+
+#include <set>
+
+#include "memory/rights.hpp"
+#include "trap/lease.hpp"
+
+namespace vesper {
+
+// Lets a process run, at full speed, code that another process must not.
+//
+// Rights belong to frames, so a shared frame that is denied to one is denied to both, and we see no
+// context switches. The process that may run it therefore moves to a view where the frame is
+// executable and the kernel is not. Its next interrupt or system call brings it back.
+class Loan {
+public:
+    Loan(Lease::MakeView make_view, Rights& rights, uint16_t guest_view);
+    ~Loan() { rights_.on_deny = nullptr; }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+
+    bool covers(const Event& event) const { return lease_.is(event.view); }
+
+    // Lets a user-mode fetch go ahead. Those who give the same `borrower` share what is lent.
+    // Returns false if another vCPU is using the view for someone else.
+    bool lend(Event& event, uint64_t borrower);
+    // Lets a write in the loan's view go ahead, to a frame that nobody guards.
+    void allow_write(Event& event);
+
+    // Call at the end of every event. A vCPU stays in the view only if one of the above said so.
+    void settle(Event& event);
+
+private:
+    Lease lease_;
+    Rights& rights_;
+    uint16_t guest_view_;
+    uint64_t borrower_ = 0;
+    std::set<unsigned> vcpus_;
+};
+
+} // namespace vesper

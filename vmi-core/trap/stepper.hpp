@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "trap/lease.hpp"
+
+namespace vesper {
+
+// Lets one instruction of one vCPU use rights that the guest's view denies. One vCPU steps at a
+// time; another that asks meanwhile is left to fault again.
+class Stepper {
+public:
+    Stepper(Lease::MakeView make_view, uint16_t guest_view)
+        : lease_(std::move(make_view)), guest_view_(guest_view) {}
+
+    bool active() const { return vcpu_.has_value(); }
+    bool stepping(const Event& event) const { return vcpu_ == event.vcpu; }
+    bool available(const Event& event) const { return !active() || stepping(event); }
+
+    // Starts a step, or adds to the one under way. `after` runs when it ends, whether or not the
+    // instruction completed.
+    void step(Event& event, Gfn frame, Access access, std::function<void()> after = {});
+
+    // Call at the end of every event. A step lasts only while each of its events extends it:
+    // anything else may have moved the vCPU on to an instruction that nobody checked.
+    void settle(Event& event);
+
+private:
+    Lease lease_;
+    uint16_t guest_view_;
+    std::optional<unsigned> vcpu_;
+    bool extended_ = false;
+    std::vector<std::function<void()>> afterwards_;
+};
+
+} // namespace vesper

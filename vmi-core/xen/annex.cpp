@@ -1,0 +1,58 @@
+#include "xen/annex.hpp"
+
+#include <numeric>
+
+#include "base/error.hpp"
+#include "xen/libxc.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr uint64_t gib = 0x40000; // In frames.
+
+std::vector<xen_pfn_t> list_of(Frames frames) {
+    std::vector<xen_pfn_t> list(frames.size());
+    std::iota(list.begin(), list.end(), frames.begin.value);
+    return list;
+}
+
+} // namespace
+
+// The place depends on the size of RAM alone, so every attach uses the same one. It leaves a gap,
+// because guests take the addresses just above their RAM for grant mappings.
+Annex::Annex(const Domain& domain, GuestMemory& memory) : domain_(domain), memory_(memory) {
+    const Gfn begin{(domain.ram().back().end.value / gib + 2) * gib};
+    extent_ = {begin, begin + gib};
+}
+
+Annex::~Annex() {
+    mappings_.clear();
+    if (auto list = list_of({extent_.begin, extent_.begin + used_}); !list.empty()) {
+        domain_.warn(
+            xc_domain_decrease_reservation(domain_.xc(), domain_.id(), list.size(), 0, list.data()),
+            "take our frames back");
+        domain_.set_memory_limit(domain_.memory_limit_kib());
+    }
+}
+
+Annex::Block Annex::allocate(uint64_t pages) {
+    const Frames frames{extent_.begin + used_, extent_.begin + used_ + pages};
+    used_ += pages;
+    domain_.set_memory_limit(domain_.memory_limit_kib() + used_ * (page_size / 1024));
+    auto list = list_of(frames);
+    domain_.check(
+        xc_domain_populate_physmap_exact(domain_.xc(), domain_.id(), pages, 0, 0, list.data()),
+        "add frames to it; free some of the host's memory");
+    // Views copy the host's rights.
+    domain_.check(
+        xc_set_mem_access(domain_.xc(), domain_.id(), XENMEM_access_n, frames.begin.value, pages),
+        "hide our frames");
+    Page* first = mappings_.emplace_back(memory_.map(frames)).get();
+    if (first == nullptr) {
+        throw Error("guest {}: cannot map the frames that we added to it", domain_.name());
+    }
+    std::fill_n(first, pages, Page{});
+    return {frames, first};
+}
+
+} // namespace vesper

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <list>
+
+#include "xen/guest_memory.hpp"
+
+namespace vesper {
+
+// Frames of ours in the guest's physical address space, above its RAM. No view can touch them until
+// it is given rights. They are taken away again when this is destroyed.
+class Annex {
+public:
+    struct Block {
+        Frames frames;
+        Page* pages = nullptr;
+
+        Gpa address() const { return address_of(frames.begin); }
+    };
+
+    Annex(const Domain& domain, GuestMemory& memory);
+    ~Annex();
+    Annex(const Annex&) = delete;
+    Annex& operator=(const Annex&) = delete;
+
+    // Zeroed and contiguous. Xen allows this only while a Monitor exists.
+    Block allocate(uint64_t pages);
+
+    // All that is or could be allocated.
+    Frames extent() const { return extent_; }
+
+private:
+    const Domain& domain_;
+    GuestMemory& memory_;
+    Frames extent_;
+    uint64_t used_ = 0;
+    std::list<Mapping> mappings_;
+};
+
+} // namespace vesper

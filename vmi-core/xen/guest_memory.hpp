@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "xen/domain.hpp"
+
+struct vmi_instance;
+
+namespace vesper {
+
+struct Unmap {
+    size_t pages = 1;
+    void operator()(Page* first) const;
+};
+using Mapping = std::unique_ptr<Page, Unmap>;
+
+// A guest's RAM, mapped frame by frame through LibVMI. Mappings ignore every view's rights.
+class GuestMemory final : public PhysicalMemory {
+public:
+    explicit GuestMemory(const Domain& domain);
+    ~GuestMemory() override;
+
+    Page* find(Gfn frame) override;
+    // Null unless every frame is populated.
+    Mapping map(Frames frames);
+    // Bounds the number of mappings. Call between events.
+    void trim();
+
+private:
+    const Domain& domain_;
+    vmi_instance* vmi_ = nullptr;
+    std::unordered_map<Gfn, Mapping> cache_;
+};
+
+} // namespace vesper

@@ -1,0 +1,12 @@
+// Xen's C headers, made fit for C++.
+#pragma once
+
+#define XC_WANT_COMPAT_DEVICEMODEL_API
+extern "C" {
+#include <xenctrl.h>
+#include <xenevtchn.h>
+#include <xenstore.h>
+
+#include <xen/hvm/save.h>
+#include <xen/vm_event.h>
+}

@@ -1,0 +1,174 @@
+#include "xen/monitor.hpp"
+
+#include <cerrno>
+#include <cstring>
+#include <sys/mman.h>
+
+#include "base/error.hpp"
+#include "xen/libxc.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr uint8_t breakpoint_vector = 3;
+constexpr uint32_t no_error_code = ~0U;
+
+static_assert(offsetof(vm_event_regs_x86, rax) == 0 &&
+              offsetof(vm_event_regs_x86, r15) == 15 * 8UL);
+
+Event event_from(const vm_event_request_t& request) {
+    const vm_event_regs_x86& cpu = request.data.regs.x86;
+    Event event;
+    event.vcpu = request.vcpu_id;
+    event.view = request.altp2m_idx;
+    event.user_mode = cpu.cs_sel % 4 != 0;
+    event.cr3 = cpu.cr3;
+    event.kernel_gs = Va{event.user_mode ? cpu.shadow_gs : cpu.gs_base};
+    std::memcpy(event.registers.gpr.data(), &cpu, sizeof event.registers.gpr);
+    event.registers.rip = Va{cpu.rip};
+    event.registers.rflags = cpu.rflags;
+
+    if (request.reason == VM_EVENT_REASON_MEM_ACCESS) {
+        const vm_event_mem_access& access = request.u.mem_access;
+        static_assert(MEM_ACCESS_R == int(Access::r) && MEM_ACCESS_X == int(Access::x));
+        event.attempted = Access(access.flags & MEM_ACCESS_RWX);
+        event.physical = address_of(Gfn{access.gfn}) + access.offset;
+        event.by_walker = (access.flags & MEM_ACCESS_FAULT_IN_GPT) != 0;
+        if ((access.flags & MEM_ACCESS_GLA_VALID) != 0) {
+            event.linear = Va{access.gla};
+        }
+    } else {
+        event.kind = request.reason == VM_EVENT_REASON_SOFTWARE_BREAKPOINT ? Event::Kind::breakpoint
+                     : request.reason == VM_EVENT_REASON_SINGLESTEP        ? Event::Kind::step
+                                                                           : Event::Kind::call;
+    }
+    return event;
+}
+
+} // namespace
+
+struct Monitor::Ring {
+    const Domain& domain;
+    vm_event_sring_t* page = nullptr;
+    xenevtchn_handle* channels = nullptr;
+    evtchn_port_t port = 0;
+    vm_event_back_ring_t back{};
+
+    explicit Ring(const Domain& guest) : domain(guest) {}
+    Ring(const Ring&) = delete;
+    Ring& operator=(const Ring&) = delete;
+
+    ~Ring() {
+        if (page != nullptr) {
+            domain.warn(xc_monitor_disable(domain.xc(), domain.id()), "close its event ring");
+            munmap(page, page_size);
+        }
+        xenevtchn_close(channels);
+    }
+
+    void inject(const vm_event_request_t& request, const Event::Reply& reply) const {
+        if (reply.pass_breakpoint) {
+            const vm_event_debug& trap = request.u.software_breakpoint;
+            domain.warn(xc_hvm_inject_trap(domain.xc(), domain.id(), int(request.vcpu_id),
+                                           breakpoint_vector, trap.type, no_error_code,
+                                           trap.insn_length, 0),
+                        "pass a breakpoint on");
+        } else if (const auto& exception = reply.exception) {
+            domain.warn(xc_hvm_inject_trap(domain.xc(), domain.id(), int(request.vcpu_id),
+                                           exception->vector, XEN_DMOP_EVENT_hw_exc,
+                                           exception->code.value_or(no_error_code), 0,
+                                           exception->address.value),
+                        "raise an exception");
+        }
+    }
+
+    void answer(vm_event_response_t message, const Event& event, const Registers& before) {
+        inject(message, event.reply);
+        message.flags &= VM_EVENT_FLAG_VCPU_PAUSED;
+        if (event.registers != before) {
+            vm_event_regs_x86& cpu = message.data.regs.x86;
+            std::memcpy(&cpu, event.registers.gpr.data(), sizeof event.registers.gpr);
+            cpu.rip = event.registers.rip.value;
+            cpu.rflags = event.registers.rflags;
+            message.flags |= VM_EVENT_FLAG_SET_REGISTERS;
+        }
+        if (event.reply.view) {
+            message.altp2m_idx = *event.reply.view;
+            message.flags |= VM_EVENT_FLAG_ALTERNATE_P2M;
+        }
+        if (event.reply.toggle_stepping) {
+            message.flags |= VM_EVENT_FLAG_TOGGLE_SINGLESTEP;
+        }
+        if (event.reply.drop_write) {
+            message.flags |= VM_EVENT_FLAG_EMULATE | VM_EVENT_FLAG_EMULATE_NOWRITE;
+        }
+        *RING_GET_RESPONSE(&back, back.rsp_prod_pvt) = message;
+        back.rsp_prod_pvt++;
+        RING_PUSH_RESPONSES(&back);
+        domain.warn(xenevtchn_notify(channels, port), "answer an event");
+    }
+};
+
+Monitor::Monitor(const Domain& domain) : ring_(std::make_unique<Ring>(domain)) {
+    Ring& ring = *ring_;
+    ring.channels = xenevtchn_open(nullptr, 0);
+    domain.check(ring.channels == nullptr ? -1 : 0, "open an event channel; load xen-evtchn");
+    uint32_t remote = 0;
+    ring.page =
+        static_cast<vm_event_sring_t*>(xc_monitor_enable(domain.xc(), domain.id(), &remote));
+    if (ring.page == nullptr && errno == EBUSY) {
+        throw Error("guest {}: another monitor has its event ring; stop that monitor first",
+                    domain.name());
+    }
+    domain.check(ring.page == nullptr ? -1 : 0, "open its event ring");
+    const int port = xenevtchn_bind_interdomain(ring.channels, domain.id(), remote);
+    domain.check(port, "bind its event channel");
+    ring.port = port;
+    SHARED_RING_INIT(ring.page);
+    BACK_RING_INIT(&ring.back, ring.page, page_size);
+
+    domain.check(xc_monitor_software_breakpoint(domain.xc(), domain.id(), true),
+                 "watch breakpoints");
+    domain.check(xc_monitor_singlestep(domain.xc(), domain.id(), true), "watch single steps");
+    domain.check(xc_monitor_guest_request(domain.xc(), domain.id(), true, /*sync=*/true,
+                                          /*allow_userspace=*/false),
+                 "watch the agent's calls");
+}
+
+Monitor::~Monitor() = default;
+
+int Monitor::descriptor() const {
+    return xenevtchn_fd(ring_->channels);
+}
+
+void Monitor::acknowledge() {
+    const int port = xenevtchn_pending(ring_->channels);
+    ring_->domain.check(port, "read its event channel");
+    ring_->domain.check(xenevtchn_unmask(ring_->channels, port), "unmask its event channel");
+}
+
+void Monitor::serve(const Handler& handle) {
+    vm_event_back_ring_t& back = ring_->back;
+    // Only those already there, so that a busy guest cannot keep us from our signals.
+    for (auto waiting = RING_HAS_UNCONSUMED_REQUESTS(&back); waiting > 0; waiting--) {
+        xen_rmb();
+        const vm_event_request_t request = *RING_GET_REQUEST(&back, back.req_cons);
+        back.sring->req_event = ++back.req_cons + 1;
+        if (request.version != VM_EVENT_INTERFACE_VERSION) {
+            throw Error("Xen sends events of version {} and this vesperd reads version {}; rebuild "
+                        "it against this host's Xen",
+                        request.version, VM_EVENT_INTERFACE_VERSION);
+        }
+        Event event = event_from(request);
+        const Registers before = event.registers;
+        try {
+            handle(event);
+        } catch (...) {
+            ring_->answer(request, event, before);
+            throw;
+        }
+        ring_->answer(request, event, before);
+    }
+}
+
+} // namespace vesper

@@ -8,9 +8,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -65,6 +66,25 @@ def cached(
                 make(folder)
             (folder / ".done").touch()
     return folder
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder that goes when we are done with it or, if we are killed, when the next is made."""
+    with (CACHE / "run.lock").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        for other in CACHE.glob("run-*"):
+            with suppress(OSError), (other / "owner").open("w") as owner:
+                fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(other)
+        folder = Path(tempfile.mkdtemp(prefix="run-", dir=CACHE))
+        owner = (folder / "owner").open("w")
+        fcntl.flock(owner, fcntl.LOCK_EX)
+    with owner:
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def libraries(program: Path, ignoring: Iterable[str] = ()) -> list[Path]:

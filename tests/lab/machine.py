@@ -1,14 +1,14 @@
 """One boot of the lab: an emulated host whose dom0 and guest run any number of scripts."""
 
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from lab import bochs, dom0, guest, kernel
-from lab.host import CACHE, LabError, cached, run
+from lab.host import LabError, cached, run, scratch_folder
 from lab.mailbox import Mailbox
 
 GUEST = "guest"
@@ -48,8 +48,8 @@ class Lab:
         self._folder = folder
         self._vcpus = vcpus
         self._failure: str | None = None
-        self.dom0 = Mailbox("dom0", folder / DISKS[0], self._watch)
-        self.guest = Mailbox("the guest", folder / DISKS[2], self._watch)
+        self.dom0 = Mailbox("dom0", folder / DISKS[0], self)
+        self.guest = Mailbox("the guest", folder / DISKS[2], self)
         (folder / "boot.iso").symlink_to(parts.disc)
         # Two emulated CPUs are slower than one, so only a guest that can use them gets them.
         self._bochs = bochs.start(parts.emulator, folder, DISKS, cpus=min(vcpus, 2))
@@ -71,13 +71,24 @@ class Lab:
         return re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x1b\r]", "", log)
 
     def save(self) -> None:
-        bochs.save_and_stop(self._bochs, self._folder)
+        with self.running():
+            bochs.save_and_stop(self._bochs, self._folder)
 
     def power_off(self) -> None:
         self._bochs.kill()
         self._bochs.wait()
 
-    def _watch(self, hang: str | None) -> None:
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The lab's time passes only while we wait for it, since an idle Bochs fills a core."""
+        self._bochs.send_signal(signal.SIGCONT)
+        try:
+            yield
+        finally:
+            self._bochs.send_signal(signal.SIGSTOP)
+
+    def watch(self, hang: str | None = None) -> None:
+        """Raise, with the consoles, if the lab has died or `hang` gives a reason to give up."""
         if not self._failure:
             if self._bochs.poll() is not None:
                 said = (self._folder / "bochs.out").read_text(errors="replace")
@@ -108,7 +119,7 @@ def _booted(parts: Parts, vcpus: int) -> Path:
             lab.power_off()
 
     inputs = [
-        Path(__file__),
+        GUEST_CONFIG,
         bochs.SETTINGS,
         *(path.parent.name for path in (parts.emulator, parts.disc, parts.root_image)),
     ]
@@ -123,8 +134,7 @@ def power_on(vcpus: int = 1) -> Iterator[Lab]:
     """A lab of its own, with the guest running."""
     parts = Parts.build()
     saved = _booted(parts, vcpus)
-    with TemporaryDirectory(prefix="run.", dir=CACHE) as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         (folder / "state").symlink_to(saved / "state")
         for disk in DISKS:
             _copy(saved / disk, folder)

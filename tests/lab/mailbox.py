@@ -10,9 +10,11 @@ import os
 import struct
 import tarfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from lab.host import LabError
 
@@ -33,12 +35,17 @@ class Result:
         return self.stdout.decode(errors="replace")
 
 
+class Machine(Protocol):
+    def running(self) -> AbstractContextManager[None]: ...
+
+    def watch(self, hang: str | None = None) -> None: ...
+
+
 class Mailbox:
-    def __init__(self, name: str, disk: Path, watch: Callable[[str | None], None]) -> None:
-        """`watch` raises if the lab has died, or if it is given the reason to give up."""
+    def __init__(self, name: str, disk: Path, machine: Machine) -> None:
         self._name = name
         self._disk = disk
-        self._watch = watch
+        self._machine = machine
         if not disk.exists():
             self.reset()
 
@@ -52,7 +59,7 @@ class Mailbox:
         if 3 * BLOCK + len(code) + len(stdin) > REPLY:
             raise LabError(f"more than {REPLY >> 20} MiB cannot be sent to {self._name} at once")
         deadline = time.monotonic() + timeout
-        with self._disk.open("r+b", buffering=0) as file:
+        with self._disk.open("r+b", buffering=0) as file, self._machine.running():
             disk = file.fileno()
             request = HEADER.unpack(os.pread(disk, HEADER.size, 0))[0] + 1
             os.pwrite(disk, code, BLOCK)
@@ -64,7 +71,7 @@ class Mailbox:
                     stdout = os.pread(disk, out, REPLY + BLOCK)
                     return Result(status, stdout, os.pread(disk, err, REPLY + BLOCK + _padded(out)))
                 late = time.monotonic() > deadline
-                self._watch(f"{self._name} hung for {timeout:.0f} s on: {script}" if late else None)
+                self._machine.watch(f"{self._name} hung for {timeout:.0f} s on: {script}" if late else None)
                 time.sleep(0.01)
 
     def check(self, script: str, stdin: bytes = b"", timeout: float = PATIENCE) -> str:

@@ -6,7 +6,7 @@ from lab.host import BUILD
 from lab.machine import Lab
 
 NAMES = (
-    *("standin", "first32", "first64", "ticks", "table-writes"),
+    *("standin", "first32", "first64", "ticks", "kernel-bytes", "table-writes"),
     *("library.so", "bare.so", "payload.so", "payload.dll"),
 )
 

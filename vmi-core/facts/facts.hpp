@@ -39,6 +39,7 @@ struct Region {
 
     Range range;
     Backing backing = Backing::anonymous;
+    bool accessible = false;
     bool executable = false;
     bool writable = false;
     bool written = false; // It has had pages of its own.

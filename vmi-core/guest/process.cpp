@@ -114,10 +114,7 @@ Memory Process::kind_of(const Event& event, Va address, const std::optional<Regi
     if (!own_frame) {
         return region->backing == Region::Backing::file ? Memory::file : Memory::shared_memory;
     }
-    // A thread's stack is ordinary memory to the kernel. Its top is one byte past its end.
-    const auto is_within = [&](Va pointer) { return region->range.contains(pointer - 1); };
-    const bool stack = region->grows || is_within(Va{event.registers.gpr[rsp]}) ||
-                       std::ranges::any_of(guest_.system.stack_pointers(info_.space), is_within);
+    const bool stack = guest_.system.is_stack(event, info_.space, address);
     return stack ? Memory::stack : Memory::private_memory;
 }
 

@@ -47,8 +47,8 @@ public:
     virtual ProcessInfo describe(SpaceId space) const = 0;
     virtual ProcessInfo current(const Event& event) const = 0;
     virtual std::vector<Gfn> roots(SpaceId space) const = 0;
-    // Of each thread, when it last entered the kernel.
-    virtual std::vector<Va> stack_pointers(SpaceId space) const = 0;
+    // Whether an address is in the stack of any thread of the event's process.
+    virtual bool is_stack(const Event& event, SpaceId space, Va address) const = 0;
     // Ends a process, whatever its handlers. If it is the event's, it runs no more instructions.
     virtual void kill(Event* event, SpaceId space) = 0;
 

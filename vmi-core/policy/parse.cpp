@@ -58,6 +58,9 @@ Policy parse_policy(const std::string& text, const std::string& origin) {
         for (const Value& guest : keys.at("guests").list(guest_limit)) {
             policy.guests.push_back(guest.text());
         }
+        if (policy.guests.empty()) {
+            keys.at("guests").fail("\"guests\" is an empty list; name some, or leave it out for all");
+        }
     }
     size_t paths = 0;
     for (const Value& value : keys.at("apps").list(app_limit)) {

@@ -12,6 +12,13 @@ bool is_windows(std::string_view path) {
     return !path.starts_with('/') && (path.starts_with('\\') || path.find(':') == 1);
 }
 
+// What YAML makes of \a, \b, \t and so on, of \L and \P, and of any other escape after a drive.
+bool holds_escape(std::string_view path) {
+    const auto holds = [&](std::string_view part) { return path.find(part) != std::string::npos; };
+    return std::ranges::any_of(path, [](unsigned char c) { return c < ' '; }) ||
+           holds("\u2028") || holds("\u2029") || (is_windows(path) && path.size() > 2 && path[1] == ':' && path[2] != '\\' && path[2] != '/');
+}
+
 std::vector<std::string> split(std::string_view path, bool either_slash) {
     std::vector<std::string> names;
     while (!path.empty()) {
@@ -28,9 +35,9 @@ std::vector<std::string> split(std::string_view path, bool either_slash) {
 } // namespace
 
 PathPattern::PathPattern(std::string_view pattern)
-    : names_(split(pattern, !pattern.starts_with('/'))) {
-    if (std::ranges::any_of(pattern, [](unsigned char c) { return c < ' '; })) {
-        throw Error("path {:?} holds a control character; a backslash in double quotes is an "
+    : names_(split(pattern, !pattern.starts_with('/'))), windows_(is_windows(pattern)) {
+    if (holds_escape(pattern)) {
+        throw Error("path {:?} is garbled; a backslash in double quotes is an "
                     "escape, so use single quotes",
                     pattern);
     }
@@ -51,6 +58,9 @@ PathPattern::PathPattern(std::string_view pattern)
 bool PathPattern::matches(std::string_view path) const {
     const bool windows = is_windows(path);
     if (!windows && !path.starts_with('/')) {
+        return false;
+    }
+    if (names_[0] != "**" && windows != windows_) {
         return false;
     }
     const std::vector<std::string> names = split(path, windows);

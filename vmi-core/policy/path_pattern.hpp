@@ -17,6 +17,7 @@ public:
 
 private:
     std::vector<std::string> names_;
+    bool windows_;
 };
 
 } // namespace vesper

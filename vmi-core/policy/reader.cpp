@@ -53,7 +53,7 @@ Value Value::parse(const std::string& text, const std::string& origin) {
         const bool escape = error.msg.find("escape") != std::string::npos ||
                             error.msg.find("hex number") != std::string::npos;
         throw Error("{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg,
-                    escape ? "put Windows paths in single quotes"
+                    escape ? "use single quotes for Windows paths"
                            : "check the quotes and brackets, and indent with spaces");
     }
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });

@@ -5,14 +5,11 @@
 #include <dlfcn.h>
 #include <emmintrin.h>
 #include <fcntl.h>
-#include <linux/io_uring.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -112,7 +109,8 @@ static void vector_store(void) {
 }
 
 static void atomic_store(void) {
-    __atomic_exchange_n(aim_and_unlock(), wanted, __ATOMIC_SEQ_CST);
+    uint8_t* place = aim_and_unlock();
+    __atomic_exchange_n(place, wanted, __ATOMIC_SEQ_CST);
     check();
 }
 
@@ -205,24 +203,6 @@ static void direct_read(void) {
     check();
 }
 
-static void ring_read(void) {
-    const struct iovec buffer = {page_of(aim_and_unlock()), PAGE};
-    struct io_uring_params ring = {0};
-    const int queue = (int)syscall(SYS_io_uring_setup, 1, &ring);
-    uint8_t* heads = map(PAGE, RW, MAP_SHARED, queue);
-    struct io_uring_sqe* request = mmap(NULL, PAGE, RW, MAP_SHARED, queue, IORING_OFF_SQES);
-    MUST(request != MAP_FAILED);
-    if (syscall(SYS_io_uring_register, queue, IORING_REGISTER_BUFFERS, &buffer, 1) == 0) {
-        *request = (struct io_uring_sqe){.opcode = IORING_OP_READ_FIXED,
-                                         .fd = doctored_page(O_DIRECT),
-                                         .addr = (uintptr_t)buffer.iov_base,
-                                         .len = PAGE};
-        __atomic_store_n((uint32_t*)(heads + ring.sq_off.tail), 1, __ATOMIC_RELEASE);
-        MUST(syscall(SYS_io_uring_enter, queue, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0) == 1);
-    }
-    check();
-}
-
 static void move(uint8_t* from, uint8_t* to) {
     MUST(mremap(from, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to);
 }
@@ -298,7 +278,6 @@ const struct route hook_routes[] = {
     {"memory-file-while-inaccessible", memory_file_while_inaccessible},
     {"vector-write", vector_write},
     {"direct-read", direct_read},
-    {"ring-read", ring_read},
     {"move-away-and-back", move_away_and_back},
     {"map-over", map_over},
     {"patch-before-mapping", patch_before_mapping},

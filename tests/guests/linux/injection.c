@@ -52,10 +52,7 @@ static void start_victim(const char* role) {
     }
     close(from_victim[1]);
     MUST(read(from_victim[0], &victim, sizeof victim) == sizeof victim);
-
-    const char* fifo = getenv("STRIKE_AT");
-    char go = 0;
-    MUST(!fifo || read(open(fifo, O_RDONLY), &go, 1) == 1);
+    wait_at("STRIKE_AT");
 }
 
 static void start_traced_victim(void) {

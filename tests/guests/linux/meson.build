@@ -6,6 +6,7 @@ guest_programs = [
     'standin', 'standin.c', 'exploit.c', 'hooks.c', 'injection.c', 'ordinary.c', 'payload.S',
     link_args: bind_now, override_options: plain,
   ),
+  executable('kernel-bytes', 'kernel_bytes.c', override_options: plain),
   executable('ticks', 'ticks.c', override_options: plain),
   executable('table-writes', 'table_writes.c', override_options: plain),
 ]

@@ -82,6 +82,19 @@ static void evict_header(void) {
     run_payload(base + offset);
 }
 
+// The same for a library that is already in use.
+static void lose_header(void) {
+    const char* path = copy_library("payload.so", "/tmp");
+    uint8_t* code = load(path, "payload_as_code");
+    uint8_t* header = code - file_offset(code);
+    unsigned char resident = *code;
+    MUST(madvise(header, PAGE, MADV_DONTNEED) == 0);
+    MUST(posix_fadvise(open(path, O_RDONLY), 0, PAGE, POSIX_FADV_DONTNEED) == 0);
+    MUST(mincore(header, PAGE, &resident) == 0 && resident == 0);
+    wait_at("RESUME_AT");
+    run_payload(code);
+}
+
 // As Wine does.
 static void map_pe_file(void) {
     run_payload(map(2L * PAGE, RX, MAP_PRIVATE, open("/work/payload.dll", O_RDONLY)) + PAGE);
@@ -172,6 +185,7 @@ const struct route ordinary_routes[] = {
     {"upgrade-library", upgrade_library},
     {"evict-code", evict_code},
     {"evict-header", evict_header},
+    {"lose-header", lose_header},
     {"map-pe-file", map_pe_file},
     {"use-vdso", use_vdso},
     {"write-own-data", write_own_data},

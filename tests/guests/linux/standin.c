@@ -102,9 +102,8 @@ long file_offset(const void* address) {
            (const char*)library.dli_fbase; // True of code, as ld lays it out.
 }
 
-// With $WAIT_AT naming a FIFO, stops here until something is written to it.
-static void wait_if_asked(void) {
-    const char* fifo = getenv("WAIT_AT");
+void wait_at(const char* variable) {
+    const char* fifo = getenv(variable);
     char go = 0;
     MUST(!fifo || read(open(fifo, O_RDONLY), &go, 1) == 1);
 }
@@ -127,9 +126,9 @@ int main(int argc, char** argv) {
         for (const struct route* route = groups[i].routes; route->name; route++) {
             if (strcmp(argv[1], groups[i].name) == 0 && strcmp(argv[2], route->name) == 0) {
                 arguments = argv + 3;
-                wait_if_asked();
+                wait_at("WAIT_AT");
                 route->run();
-                return 0;
+                _exit(0); // Destructors would use the import tables that were just damaged.
             }
         }
     }

@@ -29,6 +29,9 @@ extern char** arguments;
 extern const uint8_t payload[], payload_end[], payload_as_code[];
 #define PAYLOAD_SIZE ((size_t)(payload_end - payload))
 
+// If that environment variable names a FIFO, waits until something is written to it.
+void wait_at(const char* variable);
+
 void report(bool effect);
 // Calls a copy of the payload, and reports.
 void run_payload(const void* code);

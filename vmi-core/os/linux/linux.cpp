@@ -54,15 +54,18 @@ std::vector<Va> Linux::threads_of(SpaceId space) const {
     return owner ? threads_beside(kernel_, owner) : std::vector<Va>{};
 }
 
-std::vector<Va> Linux::stack_pointers(SpaceId space) const {
+bool Linux::is_stack(const Event& event, SpaceId space, Va address) const {
     const Layout& at = kernel_.layout;
-    std::vector<Va> pointers;
-    for (const Va thread : threads_of(space)) {
+    const Va running = current_task(kernel_, event);
+    std::vector<ThreadStack> threads;
+    for (const Va thread : threads_beside(kernel_, running)) {
         if (const Va stack = kernel_.pointer(thread + at.task_stack)) {
-            pointers.push_back(kernel_.pointer(stack + at.stack_size - at.regs_size + at.regs_sp));
+            const Va saved = kernel_.pointer(stack + at.stack_size - at.regs_size + at.regs_sp);
+            threads.push_back({thread == running ? Va{event.registers.gpr[rsp]} : saved,
+                               kernel_.pointer(thread + at.task_fs_base)});
         }
     }
-    return pointers;
+    return lnx::is_stack(kernel_, mm_of(space), address, threads);
 }
 
 // The vCPU may be anywhere, holding any lock, so we cannot call the kernel. We leave SIGKILL

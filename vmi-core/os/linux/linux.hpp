@@ -17,7 +17,7 @@ public:
     ProcessInfo describe(SpaceId space) const override;
     ProcessInfo current(const Event& event) const override;
     std::vector<Gfn> roots(SpaceId space) const override;
-    std::vector<Va> stack_pointers(SpaceId space) const override;
+    bool is_stack(const Event& event, SpaceId space, Va address) const override;
     void kill(Event* event, SpaceId space) override;
 
     std::vector<Region> regions(SpaceId space, Range range) const override;

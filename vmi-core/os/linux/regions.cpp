@@ -30,6 +30,7 @@ Region make_region(const Kernel& kernel, Range range, uint64_t flags, Va file,
                    uint64_t page_offset) {
     Region region;
     region.range = range & user_range;
+    region.accessible = (flags & (vm_read | vm_write | vm_exec)) != 0;
     region.executable = (flags & vm_exec) != 0;
     region.writable = (flags & vm_write) != 0;
     region.grows = (flags & vm_grows_down) != 0;
@@ -99,6 +100,47 @@ std::vector<Region> regions(const Kernel& kernel, Va mm, Range range) {
         std::reverse(pending.begin() + mark, pending.end());
     }
     return found;
+}
+
+// A thread's stack is ordinary memory to the kernel, and making part of it executable splits it into
+// several mappings. So it is known by its shape: a guard page, then anonymous memory that holds the
+// stack pointer, up to the thread's control block.
+bool is_stack(const Kernel& kernel, Va mm, Va address, const std::vector<ThreadStack>& threads) {
+    constexpr int piece_limit = 16;
+    const auto region_at = [&](Va place) {
+        const auto found = regions(kernel, mm, {place, place + 1});
+        return found.empty() ? Region{} : found.front();
+    };
+    const auto is_piece = [](const Region& region) {
+        return region.accessible && region.backing == Region::Backing::anonymous;
+    };
+    // An empty stack's pointer is one past its end.
+    const auto holds = [](Range range, const ThreadStack& thread) {
+        return range.contains(thread.pointer - 1);
+    };
+
+    const Region own = region_at(address);
+    if (own.grows || std::ranges::any_of(threads, std::bind_front(holds, own.range))) {
+        return true;
+    }
+    Range run = own.range;
+    Region below = region_at(run.begin - 1);
+    for (int pieces = 0; is_piece(below) && pieces < piece_limit; pieces++) {
+        run.begin = below.range.begin;
+        below = region_at(run.begin - 1);
+    }
+    if (below.range.empty() || below.accessible) {
+        return false;
+    }
+    Region above = region_at(run.end);
+    for (int pieces = 0; is_piece(above) && pieces < piece_limit; pieces++) {
+        run.end = above.range.end;
+        above = region_at(run.end);
+    }
+    return std::ranges::any_of(threads, [&](const ThreadStack& thread) {
+        return holds(run, thread) && run.contains(thread.control_block) &&
+               thread.pointer < thread.control_block && address < thread.control_block;
+    });
 }
 
 } // namespace vesper::lnx

@@ -6,6 +6,7 @@
 namespace vesper::lnx {
 
 enum VmFlag : uint32_t {
+    vm_read = 0x1,
     vm_write = 0x2,
     vm_exec = 0x4,
     vm_may_share = 0x80,
@@ -17,5 +18,11 @@ Region make_region(const Kernel& kernel, Range range, uint64_t flags, Va file,
                    uint64_t page_offset);
 
 std::vector<Region> regions(const Kernel& kernel, Va mm, Range range);
+
+struct ThreadStack {
+    Va pointer;
+    Va control_block; // Thread libraries put this at the top of the stacks that they make.
+};
+bool is_stack(const Kernel& kernel, Va mm, Va address, const std::vector<ThreadStack>& threads);
 
 } // namespace vesper::lnx

@@ -1,0 +1,1 @@
+"""The benchmarks and the demo. Their ticks are emulated instructions, not cycles."""

@@ -1,0 +1,31 @@
+import pytest
+
+from scenarios.harness import kernel_complaints, prepared_lab, protected
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "scenarios":
+            item.add_marker(pytest.mark.lab)
+
+
+@pytest.fixture(scope="session", params=[True, False], ids=["agent-on", "agent-off"])
+def guest(request):
+    """One protected guest for many scenarios. Each runs, and expects the same, in both modes."""
+    with prepared_lab() as lab:
+        with protected(lab, request.param) as guest:
+            yield guest
+            assert (guest.vesperd.counters()["agent_filtered"] > 0) == request.param
+        assert kernel_complaints(lab) == []
+
+
+@pytest.fixture
+def lab():
+    """A machine of the test's own, with nothing attached."""
+    with prepared_lab() as lab:
+        yield lab
+
+
+@pytest.fixture(params=[True, False], ids=["agent-on", "agent-off"])
+def agent(request):
+    return request.param

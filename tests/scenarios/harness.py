@@ -1,0 +1,60 @@
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import daemon, programs
+from lab.machine import power_on
+
+POLICY = Path(__file__).with_name("policy.yaml").read_text()
+FOLDERS = ("free", "allow", "audit", "block", "kill", "jit", "patchable")
+KILLED = 137
+
+
+@dataclass
+class Outcome:
+    status: int
+    lines: list
+    alerts: list
+
+    @property
+    def verdicts(self):
+        return {(a.get("rule", {}).get("category"), a["event"]["action"]) for a in self.alerts}
+
+    @property
+    def summary(self):
+        return self.status, self.lines, self.verdicts
+
+
+class Protected:
+    """A guest with vesperd attached."""
+
+    def __init__(self, lab, vesperd, agent):
+        self.lab, self.vesperd, self.agent = lab, vesperd, agent
+
+    def run(self, script):
+        result = self.lab.guest.run(f"cd /work; {script}")
+        print(result.stderr.decode(errors="replace"))
+        return Outcome(result.status, result.text.splitlines(), self.vesperd.new_alerts())
+
+
+@contextmanager
+def prepared_lab(vcpus=1):
+    with power_on(vcpus) as lab:
+        daemon.install(lab)
+        programs.install(lab, FOLDERS)
+        programs.start_swap(lab)
+        # Linux turns these off in a guest as small as ours.
+        lab.guest.check("echo madvise > /sys/kernel/mm/transparent_hugepage/enabled")
+        yield lab
+
+
+@contextmanager
+def protected(lab, agent, policy=POLICY):
+    with daemon.protect(lab, policy, agent) as vesperd:
+        yield Protected(lab, vesperd, agent)
+
+
+def kernel_complaints(lab):
+    log = lab.guest.check("dmesg")
+    signs = ("BUG", "WARNING: CPU", "Oops", "Bad page", "Call Trace")
+    return [line for line in log.splitlines() if any(sign in line for sign in signs)]

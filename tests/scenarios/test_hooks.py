@@ -1,0 +1,100 @@
+import pytest
+
+from scenarios.harness import KILLED
+
+EFFECT = (0, ["effect"], set())
+BLOCKED = (0, ["no effect"], {("hooks", "blocked")})
+
+TARGETS = {
+    "code": ("module_code", "/work/block/standin"),
+    "libc": ("module_code", "/usr/lib/x86_64-linux-gnu/libc.so.6"),
+    "library": ("module_code", "/work/library.so"),
+    "idle-library": ("module_code", "/work/bare.so"),
+    "vdso": ("module_code", "[vdso]"),
+    "imports": ("import_table", "/work/block/standin"),
+    "library-imports": ("import_table", "/work/library.so"),
+    "idle-library-imports": ("import_table", "/work/bare.so"),
+}
+ROUTES = [
+    "store-while-not-executable",
+    "string-store",
+    "vector-store",
+    "atomic-store",
+    "store-in-child",
+    "store-in-thread",
+    "store-after-swap",
+    "store-after-discard",
+    "kernel-read",
+    "memory-file",
+    "memory-file-while-inaccessible",
+    "vector-write",
+    "direct-read",
+    "move-away-and-back",
+]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_kind_of_target_is_guarded(guest, target):
+    # The kernel does not let one page of the vDSO have a protection of its own.
+    route = "memory-file" if target == "vdso" else "store"
+    assert guest.run(f"free/standin hooks {route} {target}").summary == EFFECT
+    outcome = guest.run(f"block/standin hooks {route} {target}")
+    assert outcome.summary == BLOCKED
+    (alert,) = outcome.alerts
+    assert (alert["vesper"]["target"]["memory"], alert["vesper"]["target"]["module"]) == TARGETS[
+        target
+    ]
+    assert alert["threat"]["technique"]["id"] == ["T1056.004"]
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        *(f"{route} {target}" for route in ROUTES for target in ("code", "library-imports")),
+        "split-store library-imports",
+        "store-after-remapping-code library-imports",
+        "patch-before-mapping",
+    ],
+)
+def test_every_route_is_blocked(guest, attack):
+    assert guest.run(f"free/standin hooks {attack}").summary == EFFECT
+    assert guest.run(f"block/standin hooks {attack}").summary == BLOCKED
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        "store code",
+        "store imports",
+        "string-store libc",
+        "split-store library-imports",
+        "kernel-read code",
+        "memory-file imports",
+        "move-away-and-back code",
+    ],
+)
+def test_each_action(guest, attack):
+    assert guest.run(f"allow/standin hooks {attack}").summary == EFFECT
+    audited = (0, ["effect"], {("hooks", "audited")})
+    assert guest.run(f"audit/standin hooks {attack}").summary == audited
+    assert guest.run(f"kill/standin hooks {attack}").summary == (KILLED, [], {("hooks", "killed")})
+
+
+def test_a_patch_that_the_policy_allows_is_still_module_code(guest):
+    assert guest.run("patchable/standin hooks patch-before-mapping").summary == EFFECT
+
+
+def test_mapping_over_an_import_table_cannot_be_dropped_so_it_kills(guest):
+    assert guest.run("free/standin hooks map-over library-imports").summary == EFFECT
+    outcome = guest.run("block/standin hooks map-over library-imports")
+    assert outcome.summary == (KILLED, [], {("hooks", "killed")})
+
+
+@pytest.mark.parametrize("how", ["write", "shared-mapping", "direct", "direct-and-backdate"])
+def test_a_write_to_the_backing_file_completes_and_the_page_stops_being_code(guest, how):
+    attack = f"standin hooks backing-file {how}"
+    assert guest.run(f"free/{attack}").summary == (0, ["written", "effect"], set())
+    verdicts = {("hooks", "audited"), ("exploit", "blocked")}
+    for folder in ("block", "jit"):
+        outcome = guest.run(f"{folder}/{attack}")
+        assert outcome.summary == (0, ["written", "no effect", "signal 11"], verdicts)

@@ -1,0 +1,172 @@
+"""Attaching, detaching, and refusing to attach."""
+
+import json
+import re
+
+import pytest
+
+from lab import daemon, profile
+from lab.machine import GUEST
+from scenarios.harness import POLICY, kernel_complaints, prepared_lab, protected
+
+
+def xen_state(lab):
+    """What we change in Xen while attached: the guest's memory, its limit and its EPT pool."""
+    listing = lab.dom0.check(
+        "xl debug-keys q; xl dmesg -c | sed -n '/information for domain [1-9]/,$p' | grep -A3 nr_pages"
+    )
+    return re.findall(r"nr_pages=\d+|max_pages=\d+|pause_count=\d+", listing)
+
+
+def refusal(lab, command=daemon.COMMAND):
+    result = lab.dom0.run(command)
+    assert result.status == 1
+    return result.stderr.decode()
+
+
+def test_a_process_that_was_already_running_is_protected(lab, agent):
+    attacks = {
+        "exploit": "WAIT_AT=/tmp/exploit block/standin exploit heap",
+        "code": "WAIT_AT=/tmp/code block/standin hooks store libc",
+        "imports": "WAIT_AT=/tmp/imports block/standin hooks store imports",
+        "injection": "STRIKE_AT=/tmp/injection free/standin injection vector-write block/standin",
+    }
+    start = "".join(f"mkfifo /tmp/{name}; {job} > /tmp/{name}.out &\n" for name, job in attacks.items())
+    finish = "echo > /tmp/{0}; sleep 3; head -n 1 /tmp/{0}.out"
+
+    lab.guest.check(f"cd /work\n{start}sleep 1")
+    for name in attacks:
+        assert lab.guest.check(finish.format(name) + f"; rm /tmp/{name}") == "effect\n"
+
+    lab.guest.check(f"cd /work\n{start}sleep 1")
+    with protected(lab, agent) as guest:
+        for name in attacks:
+            protection = name if name in ("exploit", "injection") else "hooks"
+            assert guest.run(finish.format(name)).summary == (0, ["no effect"], {(protection, "blocked")})
+
+
+def test_a_running_program_whose_header_is_not_in_memory_keeps_running(lab, agent):
+    lab.guest.check(
+        "cd /work; mkfifo /tmp/go; RESUME_AT=/tmp/go kill/standin ordinary lose-header > /tmp/out &\n"
+        "sleep 1"
+    )
+    with protected(lab, agent) as guest:
+        assert guest.run("echo > /tmp/go; sleep 2; cat /tmp/out").summary == (0, ["effect"], set())
+
+
+@pytest.mark.parametrize(("agent", "signal"), [(True, "TERM"), (False, "TERM"), (True, "INT")])
+def test_detaching_under_load_leaves_the_guest_as_it_was(lab, agent, signal):
+    before = xen_state(lab)
+    assert len(before) >= 2
+    lab.guest.check(
+        "cd /work; (until [ -e /tmp/stop ]; do kill/standin ordinary churn || echo failed; done\n"
+        "touch /tmp/stopped) > /tmp/churn 2>&1 &"
+    )
+    for _ in range(3):
+        vesperd = daemon.Daemon(lab, POLICY.encode(), agent)
+        lab.guest.check("sleep 0.5")
+        assert vesperd.counters()["appliance_events"] > 0
+        assert vesperd.new_alerts() == []
+        vesperd.stop(signal)
+    output = lab.guest.check("touch /tmp/stop; until [ -e /tmp/stopped ]; do sleep 0.1; done; cat /tmp/churn")
+    assert set(output.splitlines()) == {"effect"}
+    assert lab.guest.check("/work/block/standin exploit heap") == "effect\n"
+    assert xen_state(lab) == before
+    assert kernel_complaints(lab) == []
+
+
+def test_the_kernel_reads_its_own_code_unchanged_and_gets_its_idt_back(lab):
+    symbols = json.loads(profile.full(lab).read_text())["symbols"]
+    slide = int(lab.guest.check("head -n 2000 /proc/kallsyms | grep -w _text").split()[0], 16) - profile.LINKED_TEXT
+    assert slide > 0, "KASLR is off"
+
+    def read(symbol, size):
+        return lab.guest.check(f"/work/kernel-bytes {symbols[symbol]['address'] + slide} {size}")
+
+    code, idt = read("mmap_region", 16), read("idt_table", 4096)
+    with protected(lab, True):
+        assert read("mmap_region", 16) == code
+        assert read("idt_table", 4096) != idt
+    assert (read("mmap_region", 16), read("idt_table", 4096)) == (code, idt)
+
+
+def test_context_switches_and_system_calls_cause_no_exits(lab):
+    script = """import os
+a, b = os.pipe(), os.pipe()
+child = os.fork() == 0
+for _ in range({}):
+    os.write((a if child else b)[1], b'x')
+    os.read((b if child else a)[0], 1)
+"""
+    assert lab.guest.check("cat /sys/devices/system/cpu/vulnerabilities/meltdown") == "Mitigation: PTI\n"
+    with protected(lab, True) as guest:
+
+        def exits(switches):
+            before = guest.vesperd.counters()["exits"]
+            assert guest.run(f'python3 -c "{script.format(switches)}"').summary == (0, [], set())
+            return guest.vesperd.counters()["exits"] - before
+
+        exits(1)
+        assert exits(3000) < exits(1) + 30
+        counters = guest.vesperd.counters()
+        assert (counters["processes_now"], counters["tables_now"]) == (0, 0)
+
+
+def test_a_refusal_names_its_cause_and_leaves_the_guest_untouched(lab):
+    good = profile.imported(lab).read_text()
+    other_kernel, incomplete = json.loads(good), json.loads(good)
+    other_kernel["symbols"]["linux_banner"]["constant_data"] = "TGludXggdmVyc2lvbiA5Cg=="
+    del incomplete["symbols"]["exit_mmap"]
+    cases = [
+        (POLICY.replace("jit: allow", "jit: alow"), good, 'policy.yaml:9: "jit" cannot be "alow"; did you mean "allow"?'),
+        (POLICY + "guests: [vdi-*]", good, "does not cover it; add it to `guests`"),
+        (POLICY, good[:500], "linux.json: not valid JSON at byte 500 of 500; copy or generate"),
+        (POLICY, json.dumps(incomplete), "linux.json: it lacks exit_mmap; give a profile of"),
+        (POLICY, json.dumps(other_kernel), 'which is "Linux version 9"; make a profile of the'),
+    ]
+    before = xen_state(lab)
+    for policy, isf, message in cases:
+        lab.dom0.put({"/tmp/policy.yaml": policy.encode(), "/tmp/linux.json": isf.encode()})
+        assert message in refusal(lab)
+        assert xen_state(lab) == before
+    lab.dom0.put({"/tmp/linux.json": good.encode()})
+    assert 'no running guest is called "other"; `xl list`' in refusal(lab, daemon.COMMAND.replace(f" {GUEST} ", " other "))
+    assert lab.guest.check("/work/block/standin exploit heap") == "effect\n"
+
+    with protected(lab, True) as guest:
+        assert "another monitor is using its altp2m views" in refusal(lab)
+        assert guest.run("block/first64").verdicts == {("exploit", "blocked")}
+
+
+@pytest.mark.parametrize(("mode", "state"), [("disabled", "off"), ("mixed", "open to the guest's kernel")])
+def test_a_guest_without_external_altp2m_is_refused(lab, mode, state):
+    lab.dom0.put({"/tmp/policy.yaml": POLICY.encode()})
+    lab.dom0.check(f"""xl create -q -p /dev/null 'name="plain"' 'type="pvh"' memory=32 'kernel="/grub"' 'altp2m="{mode}"'""")
+    before = xen_state(lab)
+    message = refusal(lab, daemon.COMMAND.replace(f" {GUEST} ", " plain "))
+    assert f'guest plain: altp2m is {state}; set altp2m="external" in its config and restart it' in message
+    assert xen_state(lab) == before
+
+
+def test_vesperd_ends_with_its_guest(lab):
+    daemon.Daemon(lab, POLICY.encode(), agent=True)
+    ended = lab.dom0.check(
+        f"cd /tmp; xl destroy {GUEST}; until [ -e status ]; do sleep 0.2; done; sleep 1\n"
+        "test ! -e failed; cat log; xl list | wc -l"
+    )
+    assert ended.splitlines()[-2:] == ["vesperd: info: guest guest: it has stopped", "2"]
+
+
+def test_two_vcpus():
+    with prepared_lab(vcpus=2) as lab:
+        assert lab.guest.check("nproc") == "2\n"
+        for agent in (True, False):
+            with protected(lab, agent) as guest:
+                for cpu in (0, 1):
+                    outcome = guest.run(f"taskset -c {cpu} block/standin exploit thread")
+                    assert outcome.summary == (0, ["no effect", "signal 11"], {("exploit", "blocked")})
+                    outcome = guest.run(f"taskset -c {cpu} audit/standin hooks store libc")
+                    assert outcome.summary == (0, ["effect"], {("hooks", "audited")})
+                both = "kill/standin ordinary churn & kill/standin ordinary churn; wait"
+                assert guest.run(both).summary == (0, ["effect", "effect"], set())
+        assert kernel_complaints(lab) == []

@@ -1,0 +1,70 @@
+#include "image/image.hpp"
+
+#include <cstring>
+#include <link.h>
+#include <random>
+#include <unistd.h>
+
+#include <gtest/gtest.h>
+
+#include "base/files.hpp"
+
+namespace vesper {
+namespace {
+
+std::optional<Image> image_of(const std::string& file) {
+    return read_image(
+        [&](uint64_t offset, std::span<uint8_t> bytes) {
+            ASSERT_LE(offset + bytes.size(), file.size());
+            std::memcpy(bytes.data(), &file[offset], bytes.size());
+        },
+        file.size());
+}
+
+std::string own_file() {
+    return read_file("/proc/self/exe", 1 << 30);
+}
+
+TEST(Image, AgreesWithWhatTheLoaderMadeOfThisProgram) {
+    const Image image = image_of(own_file()).value();
+    const Va base{_r_debug.r_map->l_addr};
+    const std::string maps = read_file("/proc/self/maps", 1 << 24);
+    const auto line_for = [&](const Segment& segment, const char* rights) {
+        std::array<char, 80> line{};
+        std::snprintf(line.data(), line.size(), "%lx-%lx %s %08lx", segment.at(base).begin.value,
+                      segment.at(base).end.value, rights, segment.offset);
+        return std::string(line.data());
+    };
+    ASSERT_EQ(image.code.size(), 1U);
+    EXPECT_NE(maps.find(line_for(image.code[0], "r-xp")), std::string::npos) << maps;
+    EXPECT_NE(maps.find(line_for(image.imports.value(), "r--p")), std::string::npos) << maps;
+}
+
+TEST(Image, OtherFilesAreNotImages) {
+    for (const std::string& file : {std::string(), std::string("#!/bin/sh\n"), std::string("MZ"), own_file().substr(0, 100)}) {
+        EXPECT_FALSE(image_of(file));
+    }
+}
+
+TEST(Image, DamagedHeadersGiveOnlyWholePagesOfTheFile) {
+    const std::string original = own_file().substr(0, 1 << 20);
+    std::mt19937 dice(3);
+    std::string file = original;
+    int accepted = 0;
+    for (int round = 0; round < 20000; round++) {
+        constexpr size_t headers = 800;
+        file.replace(0, headers, original, 0, headers);
+        for (int damage = 0; damage < 12; damage++) {
+            file[dice() % headers] = char(dice());
+        }
+        for (const Segment& segment : image_of(file).value_or(Image{}).code) {
+            accepted++;
+            ASSERT_EQ((segment.address | segment.offset | segment.size) % page_size, 0U);
+            ASSERT_LE(segment.offset + segment.size, pages_for(file.size()) * page_size);
+        }
+    }
+    EXPECT_GT(accepted, 0);
+}
+
+} // namespace
+} // namespace vesper

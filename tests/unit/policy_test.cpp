@@ -1,0 +1,135 @@
+#include <gmock/gmock.h>
+
+#include "fakes.hpp"
+#include "protect/judge.hpp"
+
+namespace vesper {
+namespace {
+
+using testing::HasSubstr;
+
+Policy parse(const std::string& text) {
+    return parse_policy(text, "p.yaml");
+}
+
+App app_with(const std::string& settings, const std::string& top = "") {
+    return parse("version: 1\n" + top + "apps: [{name: a, path: /a, " + settings + "}]").apps.at(0);
+}
+
+TEST(Policy, BlocksEverythingByDefault) {
+    const App app = app_with("");
+    EXPECT_THAT(app.actions, testing::Each(Action::block));
+    EXPECT_FALSE(app.jit);
+}
+
+TEST(Policy, AuditModeSoftensBlockAndKillButNotAllow) {
+    EXPECT_THAT(app_with("exploit: kill, hooks: allow", "mode: audit\n").actions,
+                testing::ElementsAre(Action::audit, Action::audit, Action::allow));
+}
+
+TEST(Policy, TheFirstAppThatNamesAProcessWins) {
+    const Policy policy = parse("version: 1\napps: [{name: a, path: [/x, /y]}, {name: b, path: /*}]");
+    EXPECT_EQ(policy.app_for({.executable = "/y"})->name, "a");
+    EXPECT_EQ(policy.app_for({.executable = "/z"})->name, "b");
+    EXPECT_EQ(policy.app_for({.executable = "/z/z", .started_as = "/x"})->name, "a");
+    EXPECT_EQ(policy.app_for({.executable = "/z/z", .started_as = "x"}), nullptr);
+}
+
+TEST(Policy, NamesGuestsByGlobOrUuid) {
+    const Policy policy = parse("version: 1\nguests: [vdi-*, 5A53-AB]\napps: []");
+    EXPECT_TRUE(policy.covers("vdi-07", "0"));
+    EXPECT_TRUE(policy.covers("db", "5a53-ab"));
+    EXPECT_FALSE(policy.covers("db", "0"));
+    EXPECT_TRUE(parse("version: 1\napps: []").covers("db", "0"));
+}
+
+TEST(Policy, MeansTheSameHoweverItWasSaved) {
+    const std::string text = "Version: 1\r\napps:\r\n  - name: a\r\n    path: /a\r\n    hooks: Kill\r\n";
+    std::string utf16 = "\xff\xfe";
+    for (const char letter : text) {
+        utf16 += {letter, '\0'};
+    }
+    for (const std::string& saved : {text, "\xef\xbb\xbf" + text, utf16, "---\n" + text + "---\n"}) {
+        const Policy policy = parse(saved);
+        EXPECT_EQ(policy.app_for({.executable = "/a"})->action(Protection::hooks), Action::kill);
+    }
+}
+
+TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
+    const std::string app = "version: 1\napps:\n  - name: a\n";
+    const std::map<std::string, std::string> cases = {
+        {"", "p.yaml: it is empty; a policy needs `version: 1`"},
+        {"apps: []", "p.yaml:1: the policy needs \"version\"; add it"},
+        {"version: 2\napps: []", "p.yaml:1: version \"2\" is not known; this release reads `version: 1`"},
+        {"version: 1\napps:\n", "p.yaml:2: \"apps\" needs keys and values"},
+        {"version: 1\napps: []\nguests: []", "p.yaml:3: \"guests\" is an empty list"},
+        {"version: 1\napps: []\n---\napps: []", "p.yaml:4: a second document starts here"},
+        {app, "p.yaml:3: each entry of \"apps\" needs \"path\""},
+        {app + "    path: []", "p.yaml:4: \"path\" is an empty list"},
+        {app + "    path: sort", "p.yaml:4: path \"sort\" is not a full path"},
+        {app + "    path: /opt/", "p.yaml:4: path \"/opt/\" is a folder; add *"},
+        {app + "    path: /a\n    hook: kill", "p.yaml:5: unknown key \"hook\"; did you mean \"hooks\"?"},
+        {app + "    path: /a\n    hooks: blok", "p.yaml:5: \"hooks\" cannot be \"blok\"; did you mean \"block\"?"},
+        {app + "    path: /a\n    jit: true", "p.yaml:5: \"jit\" cannot be \"true\"; use one of: deny, allow"},
+        {app + "    path: /a\n    hooks:", "p.yaml:5: \"hooks\" needs a single value"},
+        {app + "    path: /a\n    path: /b", "p.yaml:5: \"path\" is given twice"},
+        {app + "    path: /a\n  - {name: a, path: /b}", "p.yaml:5: two apps are called \"a\""},
+        {app + R"(    path: "C:\Program Files\a.exe")", "use single quotes"},
+        {app + R"(    path: "C:\bin\a.exe")", "use single quotes"},
+        {app + R"(    path: "C:\Users\a.exe")", "use single quotes"},
+        {app + R"(    path: "C:\Ledger\Ledger.exe")", "use single quotes"},
+        {app + "\tpath: /a", "p.yaml:4: "},
+        {std::string(100000, '['), "not valid YAML"},
+    };
+    for (const auto& [text, message] : cases) {
+        EXPECT_THAT(error_from([&text = text] { parse(text); }), HasSubstr(message)) << text.substr(0, 99);
+    }
+}
+
+TEST(Policy, RefusesAnAliasThatMultipliesPastTheLimit) {
+    std::string text = "version: 1\napps:\n  - name: first\n    path: &many [/a";
+    for (int i = 0; i < 5000; i++) {
+        text += ", /a";
+    }
+    text += "]\n";
+    for (int i = 0; i < 900; i++) {
+        text += fmt::format("  - {{name: n{}, path: *many}}\n", i);
+    }
+    EXPECT_THAT(error_from([&] { parse(text); }), HasSubstr("more than the limit of 10000 paths"));
+}
+
+TEST(PathPattern, AStarStaysWithinOneName) {
+    EXPECT_TRUE(PathPattern("/usr/bin/python3*").matches("/usr/bin/python3.11"));
+    EXPECT_TRUE(PathPattern("/opt/*/app").matches("/opt/.v2//./app"));
+    EXPECT_FALSE(PathPattern("/opt/*").matches("/opt/a/b"));
+    EXPECT_FALSE(PathPattern("/usr/bin/sort").matches("/usr/bin/Sort"));
+    EXPECT_TRUE(PathPattern("/opt/**").matches("/opt/a/b"));
+    EXPECT_TRUE(PathPattern("**/sort").matches("/sort"));
+    EXPECT_FALSE(PathPattern("**/sort").matches("/usr/bin/resort"));
+}
+
+TEST(PathPattern, AWindowsPathIgnoresCaseAndTakesEitherSlash) {
+    EXPECT_TRUE(PathPattern("c:/program files/*/app.exe").matches(R"(C:\Program Files\L\APP.EXE)"));
+    EXPECT_FALSE(PathPattern(R"(C:\app.exe)").matches("/C:/app.exe"));
+    EXPECT_FALSE(PathPattern("/*/app.exe").matches(R"(C:\app.exe)"));
+}
+
+TEST(Judge, JitPermitsPrivateMemoryAlone) {
+    const App app = app_with("jit: allow, exploit: kill");
+    EXPECT_EQ(judge(app, {.memory = Memory::private_memory}).action, Action::allow);
+    for (const Memory memory : {Memory::stack, Memory::shared_memory, Memory::file, Memory::rewritten_code}) {
+        EXPECT_EQ(judge(app, {.memory = memory}).action, Action::kill);
+    }
+}
+
+TEST(Judge, AFileWriteIsNeverStoppedAndAnUndroppableWriteKills) {
+    const Act file{.kind = Act::Kind::write_file, .memory = Memory::module_code};
+    EXPECT_EQ(judge(app_with("hooks: kill"), file).action, Action::audit);
+    EXPECT_EQ(judge(app_with("hooks: allow"), file).action, Action::allow);
+    const Act swap{.kind = Act::Kind::replace_page, .memory = Memory::import_table, .can_be_dropped = false};
+    EXPECT_EQ(judge(app_with(""), swap).action, Action::kill);
+    EXPECT_EQ(judge(app_with("hooks: audit"), swap).action, Action::audit);
+}
+
+} // namespace
+} // namespace vesper

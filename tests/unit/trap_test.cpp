@@ -1,0 +1,112 @@
+#include "fakes.hpp"
+#include "instructions.hpp"
+#include "trap/hooks.hpp"
+#include "trap/loan.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr uint16_t guest_id = 1;
+constexpr uint16_t lease_id = 3;
+constexpr Gfn text{10};
+constexpr Gfn copy{11};
+constexpr Va function{0xffffffff81000040};
+constexpr uint8_t int3 = 0xcc;
+
+class Trap : public testing::Test {
+protected:
+    Lease::MakeView make_view = [this]() -> View& { return lease_view; };
+    FakeMemory memory;
+    FakeView guest_view{guest_id};
+    FakeView lease_view{lease_id};
+    Rights rights{guest_view};
+    Stepper stepper{make_view, guest_id};
+    Loan loan{make_view, rights, guest_id};
+    Hooks hooks{{memory, guest_view, rights, stepper,
+                 [this] { return Hooks::Copy{copy, memory.find(copy)}; },
+                 [](Va, uint8_t, vesper_hook_filter) { return false; }}};
+    int calls = 0;
+
+    void hook(const uint8_t* instruction) {
+        std::ranges::copy(bytes_of(instruction), &page_at(memory, text).at(0x40));
+        hooks.add(function, address_of(text) + 0x40, [this](Event&) { calls++; }, std::nullopt);
+        rights.commit();
+    }
+
+    static Event event_on(unsigned vcpu, Gfn frame) {
+        Event event;
+        event.vcpu = vcpu;
+        event.view = guest_id;
+        event.registers.rip = function;
+        event.physical = address_of(frame);
+        return event;
+    }
+};
+
+TEST_F(Trap, AHookLeavesTheOriginalAloneAndSkipsItsNop) {
+    hook(five_byte_nop);
+    EXPECT_EQ(page_at(memory, text)[0x40], bytes_of(five_byte_nop)[0]);
+    EXPECT_EQ(page_at(memory, copy)[0x40], int3);
+    EXPECT_EQ(guest_view[text], Access::x);
+    Event event = event_on(0, text);
+    EXPECT_TRUE(hooks.handle_breakpoint(event));
+    EXPECT_EQ(calls, 1);
+    EXPECT_EQ(event.registers.rip, function + 5);
+}
+
+TEST_F(Trap, AHookOnAnyOtherInstructionIsSteppedOneVcpuAtATime) {
+    hook(push_rbp);
+    Event first = event_on(0, text);
+    hooks.handle_breakpoint(first);
+    stepper.settle(first);
+    EXPECT_TRUE(first.reply.toggle_stepping && first.reply.view == lease_id);
+
+    Event second = event_on(1, text);
+    EXPECT_TRUE(hooks.handle_breakpoint(second));
+    stepper.settle(second);
+    EXPECT_FALSE(second.reply.toggle_stepping);
+    EXPECT_EQ(calls, 1);
+
+    Event done = event_on(0, text);
+    stepper.settle(done);
+    EXPECT_TRUE(done.reply.toggle_stepping && done.reply.view == guest_id);
+    EXPECT_EQ(lease_view[text], Access::r);
+}
+
+TEST_F(Trap, TheKernelsOwnPatchReachesTheCopyThatRuns) {
+    hook(five_byte_nop);
+    Event write = event_on(0, text);
+    write.attempted = Access::rw;
+    EXPECT_TRUE(hooks.handle_access(write));
+    stepper.settle(write);
+    page_at(memory, text)[0x100] = 0x90;
+    stepper.settle(write);
+    EXPECT_EQ(page_at(memory, copy)[0x100], 0x90);
+    EXPECT_EQ(page_at(memory, copy)[0x40], int3);
+}
+
+TEST_F(Trap, ALoanIsNotSharedBetweenBorrowers) {
+    Event first = event_on(0, text);
+    ASSERT_TRUE(loan.lend(first, 1));
+    loan.settle(first);
+    Event second = event_on(1, copy);
+    EXPECT_FALSE(loan.lend(second, 2));
+
+    Event in_kernel = event_on(0, copy);
+    in_kernel.view = lease_id;
+    loan.settle(in_kernel);
+    EXPECT_EQ(in_kernel.reply.view, guest_id);
+    EXPECT_TRUE(loan.lend(second, 2));
+    EXPECT_EQ(lease_view[text], Access::r);
+}
+
+TEST_F(Trap, ANewHoldEndsTheLoanOfItsFrame) {
+    Event event = event_on(0, text);
+    loan.allow_write(event);
+    EXPECT_EQ(lease_view[text], Access::rw);
+    const auto hold = rights.deny(text, Access::w);
+    EXPECT_EQ(lease_view[text], Access::r);
+}
+
+} // namespace
+} // namespace vesper

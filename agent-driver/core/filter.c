@@ -2,7 +2,7 @@
 
 #include "vesper/paging.h"
 
-enum { PAGE = 4096, ATTEMPTS = 16 };
+enum { PAGE = 4096 };
 enum { FAULT_WRITE = 0x2, FAULT_HAS_LINEAR = 0x80, FAULT_ON_OPERAND = 0x100 };
 
 // Where physical address zero is mapped. Unit tests put it elsewhere.
@@ -14,41 +14,57 @@ static void* physical(uint64_t address) {
     return (void*)(VESPER_PHYSICAL_BASE + address); // NOLINT(performance-no-int-to-ptr)
 }
 
-// Finds `size` bytes of the guest's kernel, unless they are unmapped or cross a page.
-static const void* guest_bytes(uint64_t cr3, uint64_t address, uint64_t size) {
-    if (address % PAGE + size > PAGE) {
-        return NULL;
-    }
+// What is rare is kept out of line, so that the usual path saves few registers.
+#define RARE __attribute__((noinline, cold))
+
+RARE static bool translate(uint64_t cr3, uint64_t page, struct vesper_translation* found) {
     uint64_t entry = cr3;
-#pragma GCC unroll 4
     for (unsigned level = VESPER_ROOT_LEVEL; level > 0; level--) {
         const uint64_t* table = physical(entry & VESPER_FRAME);
-        entry = table[vesper_entry_index(address, level)];
+        const uint64_t* slot = &table[vesper_entry_index(page, level)];
+        entry = *slot;
         if ((entry & VESPER_PRESENT) == 0) {
             break;
         }
         if (vesper_is_leaf(entry, level)) {
-            return physical(vesper_leaf_address(entry, level, address));
+            *found = (struct vesper_translation){page, slot, entry, physical(vesper_leaf_address(entry, level, page))};
+            return true;
         }
     }
-    return NULL;
+    return false;
+}
+
+// Finds `size` bytes of the guest's kernel, unless they are unmapped or cross a page. Every root
+// maps the kernel alike, so what we remember holds whichever is loaded.
+static inline const uint8_t* guest_bytes(struct vesper_cpu* cpu, uint64_t address, uint64_t size) {
+    const uint64_t offset = address % PAGE;
+    const uint64_t page = address - offset;
+    struct vesper_translation* known = &cpu->translations[address / PAGE % VESPER_TRANSLATIONS];
+    if (offset + size > PAGE || page == 0 ||
+        !((known->page == page && *known->slot == known->entry) || translate(cpu->guest_cr3, page, known))) {
+        return NULL;
+    }
+    return known->bytes + offset;
+}
+
+RARE static bool copy_from_guest(struct vesper_cpu* cpu, uint64_t address, void* to, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        const uint8_t* byte = guest_bytes(cpu, address + i, 1);
+        if (!byte) {
+            return false;
+        }
+        ((uint8_t*)to)[i] = *byte;
+    }
+    return true;
 }
 
 // The registers that the gate pushed. They are used in place unless they straddle two pages.
-static const struct vesper_frame* guest_frame(const struct vesper_cpu* cpu,
-                                              struct vesper_frame* copy) {
-    const struct vesper_frame* frame = guest_bytes(cpu->guest_cr3, cpu->guest_rsp, sizeof *copy);
+static const struct vesper_frame* guest_frame(struct vesper_cpu* cpu, struct vesper_frame* copy) {
+    const void* frame = guest_bytes(cpu, cpu->guest_rsp, sizeof *copy);
     if (frame) {
         return frame;
     }
-    for (size_t at = 0; at < sizeof *copy; at += sizeof(uint64_t)) {
-        const void* word = guest_bytes(cpu->guest_cr3, cpu->guest_rsp + at, sizeof(uint64_t));
-        if (!word) {
-            return NULL;
-        }
-        __builtin_memcpy((char*)copy + at, word, sizeof(uint64_t));
-    }
-    return copy;
+    return copy_from_guest(cpu, cpu->guest_rsp, copy, sizeof *copy) ? copy : NULL;
 }
 
 static unsigned directory_word(const struct vesper_shared* shared, uint64_t address) {
@@ -75,17 +91,26 @@ static const struct vesper_site* find_site(const struct vesper_shared* shared, u
     return NULL;
 }
 
-static bool same_bytes(const struct vesper_site* site, uint64_t cr3) {
-    const uint8_t* code = guest_bytes(cr3, site->rip, site->length);
-    if (!code) {
-        return false;
-    }
+RARE static bool same_bytes_one_by_one(struct vesper_cpu* cpu, const struct vesper_site* site) {
     for (unsigned i = 0; i < site->length; i++) {
-        if (code[i] != site->bytes[i]) {
+        const uint8_t* byte = guest_bytes(cpu, site->rip + i, 1);
+        if (!byte || *byte != site->bytes[i]) {
             return false;
         }
     }
     return true;
+}
+
+static bool same_bytes(struct vesper_cpu* cpu, const struct vesper_site* site) {
+    uint64_t actual = 0;
+    uint64_t expected = 0;
+    const uint8_t* code = guest_bytes(cpu, site->rip, sizeof actual);
+    if (!code || site->length > sizeof actual) {
+        return same_bytes_one_by_one(cpu, site);
+    }
+    __builtin_memcpy(&actual, code, sizeof actual);
+    __builtin_memcpy(&expected, site->bytes, sizeof expected);
+    return (actual & site->first_word_mask) == expected;
 }
 
 static int edit(struct vesper_cpu* cpu, uint64_t rip, struct vesper_effect effect) {
@@ -128,25 +153,21 @@ static enum vesper_answer exchange(struct vesper_cpu* cpu, const struct vesper_s
 static int filter_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
                         const struct vesper_site* site, const struct vesper_frame* frame) {
     // A single-stepping guest expects a trap after the instruction, which we would not raise.
-    if ((frame->rflags & VESPER_TF) != 0 || !same_bytes(site, cpu->guest_cr3) ||
+    if ((frame->rflags & VESPER_TF) != 0 || !same_bytes(cpu, site) ||
         !vesper_store_fits(&site->store, frame->gpr, cpu->linear)) {
         return VESPER_EXIT_RETRY;
     }
     const uint64_t* slot = physical(cpu->physical & ~UINT64_C(7));
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        const uint64_t before = __atomic_load_n(slot, __ATOMIC_RELAXED);
-        const struct vesper_effect effect =
-            vesper_store_effect(&site->store, frame->gpr, frame->rflags, before, cpu->physical % 8);
-        const enum vesper_answer answer = exchange(cpu, shared, before, effect.entry);
-        if (answer == VESPER_STORED) {
-            cpu->busy = 0;
-            return edit(cpu, frame->rip + site->length, effect);
-        }
-        if (answer != VESPER_RACED) {
-            break;
-        }
+    const uint64_t before = __atomic_load_n(slot, __ATOMIC_RELAXED);
+    const struct vesper_effect effect =
+        vesper_store_effect(&site->store, frame->gpr, frame->rflags, before, cpu->physical % 8);
+    const enum vesper_answer answer = exchange(cpu, shared, before, effect.entry);
+    if (answer == VESPER_UNANSWERED) {
+        return VESPER_EXIT_RETRY;
     }
-    return VESPER_EXIT_RETRY;
+    // After a race the instruction runs again, and so comes back here.
+    cpu->busy = 0;
+    return answer == VESPER_STORED ? edit(cpu, frame->rip + site->length, effect) : VESPER_EXIT_RETRY;
 }
 
 static int filter_hook(struct vesper_cpu* cpu, const struct vesper_shared* shared,

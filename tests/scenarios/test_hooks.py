@@ -53,6 +53,8 @@ def test_every_kind_of_target_is_guarded(guest, target):
         *(f"{route} {target}" for route in ROUTES for target in ("code", "library-imports")),
         "split-store library-imports",
         "store-after-remapping-code library-imports",
+        "store-while-code-is-unmapped library-imports",
+        "store-to-evicted-code",
         "patch-before-mapping",
     ],
 )
@@ -82,6 +84,13 @@ def test_each_action(guest, attack):
 
 def test_a_patch_that_the_policy_allows_is_still_module_code(guest):
     assert guest.run("patchable/standin hooks patch-before-mapping").summary == EFFECT
+
+
+def test_generated_code_cannot_take_the_place_of_a_modules(guest):
+    assert guest.run("free/standin hooks replace-code").summary == EFFECT
+    verdicts = {("hooks", "blocked"), ("exploit", "blocked")}
+    outcome = guest.run("jit/standin hooks replace-code")
+    assert outcome.summary == (0, ["no effect", "signal 11"], verdicts)
 
 
 def test_mapping_over_an_import_table_cannot_be_dropped_so_it_kills(guest):

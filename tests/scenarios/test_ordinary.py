@@ -15,6 +15,7 @@ EFFECT = (0, ["effect"], set())
         "reuse-addresses",
         "edit-library-as-data",
         "upgrade-library",
+        "rebuild-library",
         "evict-code",
         "evict-header",
         "map-pe-file",

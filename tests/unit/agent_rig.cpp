@@ -43,9 +43,7 @@ bool AgentRig::place(std::span<const uint8_t> instruction) {
     if (!decoded) {
         return false;
     }
-    site() = {.rip = code.value, .kind = VESPER_SITE_STORE, .length = decoded->length};
-    site().store = decoded->store;
-    std::ranges::copy(instruction, site().bytes);
+    site() = vesper_store_site(code.value, instruction.data(), decoded->length, decoded->store);
     frame.rip = code.value;
     return true;
 }

@@ -101,12 +101,20 @@ TEST_F(Filter, StartsAgainIfTheEntryChangesMeanwhile) {
         memory[entry] = raced ? before | VESPER_DIRTY : after;
         cpu.answer = raced ? VESPER_RACED : VESPER_STORED;
     };
+    EXPECT_EQ(store(leaf, 0), VESPER_EXIT_RETRY);
+    EXPECT_EQ(cpu.busy, 0U);
     EXPECT_EQ(store(leaf, 0), VESPER_EXIT_EDIT);
     EXPECT_EQ(frame.gpr[rsi], entry_to(known, table_flags | VESPER_DIRTY));
 }
 
 TEST_F(Filter, LeavesAnInstructionWhoseBytesChanged) {
     code_bytes()[1] ^= 1;
+    expect_left_to_the_appliance(store(leaf, 2));
+}
+
+TEST_F(Filter, LeavesAnInstructionWhosePageWasReplaced) {
+    EXPECT_EQ(store(leaf, 0), VESPER_EXIT_EDIT);
+    memory[memory.slot(root, code)] = entry_to(memory.allocate(), table_flags);
     expect_left_to_the_appliance(store(leaf, 2));
 }
 

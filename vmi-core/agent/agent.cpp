@@ -174,7 +174,9 @@ bool Agent::recover(Event& event) {
     if (event.user_mode || !in_gate) {
         return false;
     }
-    // Between the two switches. Xen delivers the NMI again once we answer.
+    // Between the two switches. Xen delivers the NMI again once we answer. The attempt has cached
+    // the guest's global mapping of its IDT under this view, and setting any right flushes that.
+    grant(view_, code_, Access::rx);
     cpu.gpr[rsp] = cpu.gpr[rbp];
     cpu.rip = site_.page + (place < image_.enter_space ? image_.enter_view : image_.left_view);
     return true;

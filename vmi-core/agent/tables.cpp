@@ -107,14 +107,8 @@ void AgentTables::commit() {
 }
 
 void AgentTables::learn(Va rip, std::span<const uint8_t> bytes, const vesper_store& store) {
-    vesper_site site{};
-    if (bytes.size() <= sizeof site.bytes && !has_hook(rip)) {
-        site.rip = rip.value;
-        site.kind = VESPER_SITE_STORE;
-        site.length = bytes.size();
-        site.store = store;
-        std::ranges::copy(bytes, site.bytes);
-        add_site(site);
+    if (!has_hook(rip)) {
+        add_site(vesper_store_site(rip.value, bytes.data(), bytes.size(), store));
     }
 }
 

@@ -26,6 +26,9 @@ Modules::Lookup Modules::find(const Region& region) {
         const auto& module = known->second;
         const bool intact =
             !module->changed && module->rewritten.empty() && module->file.modified == file.modified;
+        if (!intact) {
+            check_users(*module);
+        }
         // Once nobody has it loaded, a file that was written is simply a different library.
         if (module->file.same_as(file) && (intact || is_loaded(module))) {
             module->last_used = ++clock_;

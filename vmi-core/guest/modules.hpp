@@ -33,6 +33,9 @@ public:
     // Called before a page's guard is let go. Nobody may rely on the frame afterwards.
     std::function<void(const Module&, uint64_t page)> on_withdraw;
 
+    // Has each process let go of a module that it turns out to have unloaded.
+    std::function<void(const Module&)> check_users;
+
     struct Lookup {
         std::shared_ptr<Module> module;
         std::optional<uint64_t> missing; // The offset of a header that is not in memory.

@@ -6,8 +6,9 @@
 namespace vesper {
 namespace {
 
-// Memory pressure may evict a header again before we have read it.
-constexpr unsigned header_fetch_limit = 16;
+// How often in a row a fetch may be sent back for want of facts. Memory pressure can evict a header
+// again before we read it, and each thread that runs the code counts.
+constexpr unsigned retry_limit = 256;
 
 } // namespace
 
@@ -66,20 +67,27 @@ bool Process::on_execute(Event& event) {
     if (denied_.frame_at(page) != event.frame()) {
         return false;
     }
+    // We read the kernel's records without its locks, so they may have been in flux when the page was
+    // mapped, and may be now.
     const auto region = region_at(page);
-    if (region && !marks_.at(page)) {
-        const auto missing = mark_module(*region);
-        if (marks_.at(page) || (missing && fetch_header(event, *region, *missing))) {
-            return true;
-        }
+    const bool may_be_code = region && region->backing == Region::Backing::file;
+    if (may_be_code && admit(page, event.frame(), true)) {
+        denied_.drop(page_range(page));
+        retries_ = 0;
+        return true;
     }
-    header_fetches_ = 0;
+    if (++retries_ < retry_limit && (!region || (may_be_code && !marks_.at(page) && fetch_header(event, *region)))) {
+        return true;
+    }
+    retries_ = 0;
 
     const auto span = marks_.at(page);
     Act act = span ? act_on(*span, address, Act::Kind::execute) : Act{};
     act.address = address;
     act.memory = kind_of(event, address, region);
-    if (guest_.enforcer.enforce(app_, info_, act) < Action::block) {
+    const auto content = contents_.find(page);
+    if (guest_.enforcer.enforce(app_, info_, act) < Action::block &&
+        (content == contents_.end() || !content->second.refused)) {
         denied_.drop(page_range(page));
     } else {
         event.reply.exception = execution_refused(address);
@@ -88,10 +96,12 @@ bool Process::on_execute(Event& event) {
 }
 
 // Has the guest read a module's header back in, through the process's own mapping of it.
-bool Process::fetch_header(Event& event, const Region& region, uint64_t offset) {
-    if (++header_fetches_ > header_fetch_limit) {
+bool Process::fetch_header(Event& event, const Region& region) {
+    const auto missing = guest_.modules.find(region).missing;
+    if (!missing) {
         return false;
     }
+    const uint64_t offset = *missing;
     for (const Region& other : guest_.system.regions(info_.space, user_range)) {
         if (other.backing == Region::Backing::file && other.file.same_as(region.file) &&
             offset >= other.offset && offset - other.offset < other.range.size()) {

@@ -57,12 +57,13 @@ private:
     // What a marked page must hold, once the process has a copy of its own.
     struct Content {
         std::shared_ptr<const Page> bytes;
+        bool refused = false; // What is there now must not run.
         bool patched = false; // A write was let through, so there is nothing to compare with.
     };
 
     // process_marks.cpp
     std::optional<Region> region_at(Va address) const;
-    std::optional<uint64_t> mark_module(const Region& region);
+    void mark_module(const Region& region);
     void seal_if_read_only(const std::shared_ptr<LoadedModule>& loaded);
     void add_span(const Span& span);
     void publish(const Span& span);
@@ -73,7 +74,9 @@ private:
     // process_pages.cpp
     void mapped(const Mirror::Leaf& leaf) override;
     void unmapped(Range range) override { denied_.drop(range); }
-    bool admit(Va page, Gfn frame, const Mirror::Leaf& leaf);
+    bool admit(Va page, Gfn frame, bool executable);
+    void admit_overlay(const Span& span, const Region& region, Va page);
+    void guard_around(const Span& span, const Region& region, Va page);
     bool admit_file_page(const Span& span, const Region& region, Va page, Gfn frame);
     bool admit_copy(const Span& span, Va page, Gfn frame, bool in_place);
     const Page* original_of(const Span& span, Va page) const;
@@ -81,7 +84,7 @@ private:
     // process.cpp
     static Act act_on(const Span& span, Va address, Act::Kind kind);
     Memory kind_of(const Event& event, Va address, const std::optional<Region>& region) const;
-    bool fetch_header(Event& event, const Region& region, uint64_t offset);
+    bool fetch_header(Event& event, const Region& region);
     bool guards_hooks() const { return app_.action(Protection::hooks) != Action::allow; }
 
     Services guest_;
@@ -94,7 +97,7 @@ private:
         copies_; // Against writes. Kept while the page is unmapped, until the frame is reused.
     PageHolds denied_; // Against execution, while the page is mapped.
     bool exposed_ = false;
-    unsigned header_fetches_ = 0;
+    unsigned retries_ = 0;
     Mirror::Space space_;
 };
 

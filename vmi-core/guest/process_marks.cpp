@@ -37,14 +37,11 @@ void Process::mapping_code(const Region& region) {
     mark_module(region);
 }
 
-// Returns the offset of a header that has to be paged in before we can tell.
-std::optional<uint64_t> Process::mark_module(const Region& region) {
-    if (region.backing != Region::Backing::file || !region.executable) {
-        return std::nullopt;
-    }
-    const auto [module, missing] = guest_.modules.find(region);
+void Process::mark_module(const Region& region) {
+    const bool may_be_code = region.backing == Region::Backing::file && region.executable;
+    const auto module = may_be_code ? guest_.modules.find(region).module : nullptr;
     if (!module) {
-        return missing;
+        return;
     }
     const Interval<uint64_t> mapped{region.offset, region.offset + region.range.size()};
     for (const Segment& segment : module->image.code) {
@@ -65,7 +62,6 @@ std::optional<uint64_t> Process::mark_module(const Region& region) {
         exposed_ = exposed_ || (region.writable && guards_hooks());
         seal_if_read_only(loaded);
     }
-    return std::nullopt;
 }
 
 // For a module that we meet after its loader has finished.
@@ -153,15 +149,16 @@ void Process::unmark(Range range) {
     contents_.erase(contents_.lower_bound(range.begin), contents_.lower_bound(range.end));
 }
 
-// A module is loaded while some of its code is executable. Taking that away must not be a way to
-// shed its marks, so one whose protection was changed also counts while it has pages of its own.
+// A module is loaded while some of its code is executable, or its relocated import tables are there.
+// Changing protection must not be a way to shed marks, so after that, code with pages of its own
+// counts too.
 bool Process::check_loaded(const std::shared_ptr<LoadedModule>& loaded) {
     std::vector<Span> spans = marks_.of(*loaded->module);
     std::erase_if(spans, [&](const Span& span) { return span.loaded != loaded; });
     for (const Span& span : spans) {
         for (const Region& region : guest_.system.regions(info_.space, span.range)) {
-            if (span.is_mapped_by(region) &&
-                (region.executable || (loaded->reprotected && region.written))) {
+            const bool own_pages_count = loaded->reprotected || span.kind == Memory::import_table;
+            if (span.is_mapped_by(region) && (region.executable || (own_pages_count && region.written))) {
                 return true;
             }
         }
@@ -182,18 +179,13 @@ std::optional<Span> Process::live_span(Va page, const std::optional<Region>& reg
     if (!check_loaded(span->loaded)) {
         return std::nullopt;
     }
-    // Whatever is mapped over code is judged when it runs. Nothing runs an import table, so that
-    // keeps its mark.
-    if (!in_place && span->kind == Memory::module_code) {
-        unmark(span->range & (region ? region->range : page_range(page)));
-        return std::nullopt;
-    }
-    return span;
+    // Data that is mapped over code does no harm until it becomes executable. The mark waits for that.
+    const bool dormant = !in_place && span->kind == Memory::module_code && !(region && region->executable);
+    return dormant ? std::nullopt : span;
 }
 
 bool Process::has_loaded(const Module& module) {
-    return std::ranges::any_of(marks_.of(module),
-                               [&](const Span& span) { return check_loaded(span.loaded); });
+    return std::ranges::count_if(marks_.of(module), [&](const Span& span) { return check_loaded(span.loaded); }) > 0;
 }
 
 void Process::on_withdraw(const Module& module, uint64_t page) {

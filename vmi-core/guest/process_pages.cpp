@@ -16,7 +16,7 @@ constexpr uint64_t guard_window = 256 * page_size;
 void Process::mapped(const Mirror::Leaf& leaf) {
     const auto admitted = [&](Va page, Gfn frame) {
         try {
-            return admit(page, frame, leaf);
+            return admit(page, frame, leaf.executable);
         } catch (const GuestFault& fault) {
             guest_.enforcer.gap(fault.what());
             return false;
@@ -38,41 +38,63 @@ void Process::mapped(const Mirror::Leaf& leaf) {
 }
 
 // Returns whether the frame is module code at this page.
-bool Process::admit(Va page, Gfn frame, const Mirror::Leaf& leaf) {
+bool Process::admit(Va page, Gfn frame, bool executable) {
     const auto region = region_at(page);
     auto span = live_span(page, region);
-    if (!span && region && leaf.executable) {
+    if (region && executable && !(span && span->is_mapped_by(*region))) {
         mark_module(*region);
-        span = marks_.at(page);
+        span = live_span(page, region);
     }
     if (!span || !region) {
         return false;
     }
-    const bool code = span->kind == Memory::module_code;
-    if (code && guest_.system.ownership(frame) == System::Ownership::not_private) {
+    const bool in_place = span->is_mapped_by(*region);
+    if (span->kind == Memory::import_table) {
+        admit_copy(*span, page, frame, in_place);
+        return false;
+    }
+    if (!in_place) {
+        admit_overlay(*span, *region, page);
+        return false;
+    }
+    if (guest_.system.ownership(frame) == System::Ownership::not_private) {
         return admit_file_page(*span, *region, page, frame);
     }
     if (!guards_hooks()) {
         return !span->loaded->module->rewritten.contains(span->page_in_file(page));
     }
-    return admit_copy(*span, page, frame, span->is_mapped_by(*region)) && code;
+    if (original_of(*span, page) == nullptr) {
+        guard_around(*span, *region, page); // It may have been read in just to be copied.
+    }
+    return admit_copy(*span, page, frame, true);
+}
+
+// Other executable memory has taken the place of a loaded module's code. That is a patch, whatever
+// the policy would say of the same memory somewhere else.
+void Process::admit_overlay(const Span& span, const Region& region, Va page) {
+    if (guest_.enforcer.enforce(app_, info_, act_on(span, page, Act::Kind::replace_page)) < Action::block) {
+        unmark(span.range & region.range);
+    } else {
+        contents_[page].refused = true;
+    }
+}
+
+void Process::guard_around(const Span& span, const Region& region, Va page) {
+    const Va start = page - page.value % guard_window;
+    const Span window = span.cut_to({start, start + guard_window});
+    guest_.modules.guard(*span.loaded->module, region.file,
+                         {window.page_in_file(window.range.begin), window.page_in_file(window.range.end)});
+    publish(window);
 }
 
 bool Process::admit_file_page(const Span& span, const Region& region, Va page, Gfn frame) {
     // Any copy of its own has been discarded.
     copies_.drop(page_range(page));
     contents_.erase(page);
+    guard_around(span, region, page);
 
-    Module& module = *span.loaded->module;
-    const Va start = page - page.value % guard_window;
-    const Span window = span.cut_to({start, start + guard_window});
-    guest_.modules.guard(
-        module, region.file,
-        {window.page_in_file(window.range.begin), window.page_in_file(window.range.end)});
-    publish(window);
-
-    const uint64_t index = span.page_in_file(page);
-    if (const auto guard = module.guards.find(index); guard != module.guards.end()) {
+    const Module& module = *span.loaded->module;
+    if (const auto guard = module.guards.find(span.page_in_file(page)); guard != module.guards.end()) {
         return guard->second.frame() == frame;
     }
     if (module.changed && !std::exchange(span.loaded->reported, true)) {
@@ -128,9 +150,11 @@ bool Process::admit_copy(const Span& span, Va page, Gfn frame, bool in_place) {
         } else if (restorable) {
             actual = *expected;
         } else {
+            content.refused = true;
             return false;
         }
     }
+    content.refused = false;
     if (!content.bytes) {
         content.bytes = std::make_shared<Page>(actual);
     }

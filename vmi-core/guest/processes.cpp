@@ -14,6 +14,17 @@ Processes::Processes(const Process::Services& services, const Policy& policy, Co
             process->on_withdraw(module, page);
         }
     };
+    guest_.modules.check_users = [this](const Module& module) { users_of(module); };
+}
+
+std::vector<Process*> Processes::users_of(const Module& module) {
+    std::vector<Process*> users;
+    for (const auto& [space, process] : processes_) {
+        if (process->has_loaded(module)) {
+            users.push_back(process.get());
+        }
+    }
+    return users;
 }
 
 Process* Processes::find(SpaceId space) const {
@@ -137,12 +148,7 @@ Action Processes::on_write(const Event& event) {
 
 Action Processes::on_module_write(const Event& event, const Modules::Owner& owner) {
     Module& module = *owner.module;
-    std::vector<Process*> users;
-    for (const auto& [space, process] : processes_) {
-        if (process->has_loaded(module)) {
-            users.push_back(process.get());
-        }
-    }
+    const std::vector<Process*> users = users_of(module);
     // Usually the guest has evicted the page and is using the frame for something else. The file is
     // certain to exist, and safe to ask about, only while someone has it loaded.
     if (!users.empty() && guest_.system.frame_of_page(module.file, owner.page) == event.frame()) {

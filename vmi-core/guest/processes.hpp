@@ -9,7 +9,6 @@ namespace vesper {
 class Processes final : public Activity {
 public:
     Processes(const Process::Services& services, const Policy& policy, Counters& counters);
-    ~Processes() override { guest_.modules.on_withdraw = nullptr; }
     Processes(const Processes&) = delete;
     Processes& operator=(const Processes&) = delete;
 
@@ -39,6 +38,7 @@ private:
     Process* find(SpaceId space) const;
     void adopt(const ProcessInfo& info, const App* app, const Process* parent);
     Action decide_remote(const Event& event, SpaceId target, Act act);
+    std::vector<Process*> users_of(const Module& module);
     Action on_module_write(const Event& event, const Modules::Owner& owner);
 
     Process::Services guest_;

@@ -133,7 +133,7 @@ void Mirror::scan(Table& table, Range range) {
     const uint64_t* entries = table_at(memory_, table.frame);
     const unsigned last = vesper_entry_index(range.end.value - 1, table.level);
     for (unsigned i = vesper_entry_index(range.begin.value, table.level); i <= last; i++) {
-        const uint64_t entry = load_entry(entries[i]);
+        const uint64_t entry = value_of(entries[i]);
         if ((entry & VESPER_PRESENT) == 0) {
             continue;
         }
@@ -180,29 +180,46 @@ Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after) {
         return Outcome::raced;
     }
 
-    // A table can be its own descendant, so a change may free others among these.
-    std::vector<std::shared_ptr<Table>> affected;
-    for (Table* table : frames_.at(frame).uses) {
+    const bool matters = std::ranges::any_of(frames_.at(frame).uses, [&](const Table* table) {
         const Marks* marks = table->level == 1 ? table->space.marks_for(table->base) : nullptr;
-        if (vesper_change_matters(table->level, index, before, after,
-                                  marks != nullptr ? (*marks)[index] : 0)) {
-            affected.push_back(table->shared_from_this());
-        }
+        return vesper_change_matters(table->level, index, before, after,
+                                     marks != nullptr ? (*marks)[index] : 0);
+    });
+    if (matters) {
+        take_in(frame, {index, index + 1}, after);
     }
-    const auto take_in = [&](uint64_t value) {
-        for (const auto& table : affected) {
-            replace(*table, index, value);
-        }
-        tighten();
-    };
-
-    take_in(after);
-    if (!__atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST,
-                                     __ATOMIC_SEQ_CST)) {
-        take_in(before); // Now what the entry really holds.
+    if (!__atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+        take_in(frame, {index, index + 1}, std::nullopt);
         return Outcome::raced;
     }
-    return affected.empty() ? Outcome::irrelevant : Outcome::relevant;
+    return matters ? Outcome::relevant : Outcome::irrelevant;
+}
+
+// Follows some entries of a frame in each of its uses: as they are, or as the first is about to be.
+void Mirror::take_in(Gfn frame, Interval<unsigned> indexes, std::optional<uint64_t> upcoming) {
+    const auto found = frames_.find(frame);
+    if (found == frames_.end()) {
+        return;
+    }
+    // A table can be its own descendant, so a change may end some of these uses and begin others.
+    std::vector<std::weak_ptr<Table>> uses;
+    for (Table* table : found->second.uses) {
+        uses.push_back(table->weak_from_this());
+    }
+    const uint64_t* entries = table_at(memory_, frame);
+    upcoming_ = {upcoming ? &entries[indexes.begin] : nullptr, upcoming.value_or(0)};
+    for (const auto& use : uses) {
+        const auto table = use.lock();
+        for (unsigned i = indexes.begin; table && i < std::min(indexes.end, table->entry_count()); i++) {
+            replace(*table, i, value_of(entries[i]));
+        }
+    }
+    upcoming_ = {};
+    tighten();
+}
+
+uint64_t Mirror::value_of(const uint64_t& entry) const {
+    return &entry == upcoming_.first ? upcoming_.second : load_entry(entry);
 }
 
 void Mirror::replace(Table& table, unsigned index, uint64_t entry) {
@@ -225,19 +242,7 @@ void Mirror::replace(Table& table, unsigned index, uint64_t entry) {
 }
 
 void Mirror::resync(Gfn frame) {
-    const auto found = frames_.find(frame);
-    if (found == frames_.end()) {
-        return;
-    }
-    std::vector<std::shared_ptr<Table>> uses;
-    for (Table* table : found->second.uses) {
-        uses.push_back(table->shared_from_this());
-    }
-    for (const auto& table : uses) {
-        for (unsigned i = 0; i < table->entry_count(); i++) {
-            replace(*table, i, load_entry(table_at(memory_, frame)[i]));
-        }
-    }
+    take_in(frame, {0, VESPER_ENTRIES}, std::nullopt);
 }
 
 void Mirror::tighten() {

@@ -103,6 +103,8 @@ private:
     void scan(Table& table, Range range);
     void follow(Table& table, unsigned index, uint64_t entry);
     void replace(Table& table, unsigned index, uint64_t entry);
+    void take_in(Gfn frame, Interval<unsigned> indexes, std::optional<uint64_t> upcoming);
+    uint64_t value_of(const uint64_t& entry) const;
     void tighten();
 
     PhysicalMemory& memory_;
@@ -110,6 +112,7 @@ private:
     TableFilter* filter_;
     std::unordered_map<Gfn, Frame> frames_;
     std::vector<std::pair<Space*, Range>> revisits_;
+    std::pair<const uint64_t*, uint64_t> upcoming_; // An entry, and what is about to be stored in it.
 };
 
 } // namespace vesper

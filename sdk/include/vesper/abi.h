@@ -63,6 +63,16 @@ enum vesper_answer {
     VESPER_RACED, // The entry no longer held the old value.
 };
 
+// A kernel page that the agent has looked up. It holds for as long as the leaf is unchanged.
+struct vesper_translation {
+    uint64_t page;
+    const uint64_t* slot;
+    uint64_t entry;
+    const uint8_t* bytes;
+};
+
+enum { VESPER_TRANSLATIONS = 16 };
+
 // One page for each vCPU: the CPU's #VE information, the agent's state, and its stack at the top.
 struct vesper_cpu {
     uint32_t reason;
@@ -85,6 +95,8 @@ struct vesper_cpu {
     uint64_t walks;
     uint64_t writes;
     uint64_t hooks;
+
+    struct vesper_translation translations[VESPER_TRANSLATIONS];
 };
 
 enum vesper_site_kind { VESPER_SITE_STORE, VESPER_SITE_HOOK };
@@ -103,9 +115,10 @@ static inline bool vesper_hook_selects(const struct vesper_hook_filter* hook, co
 // What the appliance knows about the instruction at one address.
 struct vesper_site {
     uint64_t rip;
+    uint8_t bytes[16];
+    uint64_t first_word_mask; // Selects the instruction's share of the first eight.
     uint8_t kind;
     uint8_t length; // Of the store, or what is left of the instruction that the hook replaces.
-    uint8_t bytes[14];
     struct vesper_store store;
     struct vesper_hook_filter hook;
 };
@@ -125,6 +138,16 @@ struct vesper_shared {
     uint64_t marks;     // Pages of 512 marks. The first is blank, for tables that have none.
     struct vesper_site sites[VESPER_SITE_COUNT];
 };
+
+static inline struct vesper_site vesper_store_site(uint64_t rip, const uint8_t* bytes, uint8_t length,
+                                                   struct vesper_store store) {
+    const uint64_t mask = vesper_size_mask(length < 8 ? length : 8);
+    struct vesper_site site = {rip, {0}, mask, VESPER_SITE_STORE, length, store, {0, 0, 0}};
+    for (unsigned i = 0; i < length; i++) {
+        site.bytes[i] = bytes[i];
+    }
+    return site;
+}
 
 static inline uint32_t vesper_site_index(uint64_t rip, uint32_t probe) {
     return (uint32_t)((rip ^ (rip >> 9)) + probe) % VESPER_SITE_COUNT;

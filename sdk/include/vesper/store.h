@@ -101,11 +101,9 @@ static inline uint64_t vesper_merge(uint64_t gpr, uint64_t value, unsigned size,
     return size >= 4 ? value : (gpr & ~(vesper_size_mask(size) << shift)) | value << shift;
 }
 
-// What the store would do to an entry that holds `entry`, at byte `offset` of it.
-static inline struct vesper_effect vesper_store_effect(const struct vesper_store* store,
-                                                       const uint64_t* gpr, uint64_t rflags,
-                                                       uint64_t entry, unsigned offset) {
-    const unsigned size = store->size;
+__attribute__((always_inline)) static inline struct vesper_effect
+vesper_sized_effect(const struct vesper_store* store, const uint64_t* gpr, uint64_t rflags,
+                    uint64_t entry, unsigned offset, unsigned size) {
     const uint64_t mask = vesper_size_mask(size);
     const uint64_t source = vesper_store_source(store, gpr) & mask;
     const uint64_t before = (entry >> 8 * offset) & mask;
@@ -138,6 +136,15 @@ static inline struct vesper_effect vesper_store_effect(const struct vesper_store
     effect.entry = (entry & ~(mask << 8 * offset)) | after << 8 * offset;
     effect.rflags &= ~(uint64_t)VESPER_RF;
     return effect;
+}
+
+// What the store would do to an entry that holds `entry`, at byte `offset` of it. Nearly all stores
+// are of whole entries, and for those the compiler drops the shifting and masking.
+static inline struct vesper_effect vesper_store_effect(const struct vesper_store* store,
+                                                       const uint64_t* gpr, uint64_t rflags,
+                                                       uint64_t entry, unsigned offset) {
+    return store->size == 8 ? vesper_sized_effect(store, gpr, rflags, entry, 0, 8)
+                            : vesper_sized_effect(store, gpr, rflags, entry, offset, store->size);
 }
 
 #endif

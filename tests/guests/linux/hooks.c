@@ -203,19 +203,49 @@ static void direct_read(void) {
     check();
 }
 
-static void move(uint8_t* from, uint8_t* to) {
-    MUST(mremap(from, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to);
+static bool move(uint8_t* from, uint8_t* to) {
+    return mremap(from, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to;
 }
 
 static void move_away_and_back(void) {
     uint8_t* page = page_of(aim());
     uint8_t* away = map(PAGE, PROT_NONE, MAP_PRIVATE, -1);
-    move(page, away);
-    protect(away, RW);
-    away[(uintptr_t)target % PAGE] = wanted;
-    protect(away, at_rest);
-    move(away, page);
+    const int file = doctored_page(O_DIRECT);
+    if (move(page, away)) {
+        protect(away, RW);
+        MUST(pread(file, away, PAGE, 0) == PAGE);
+        protect(away, at_rest);
+        MUST(move(away, page));
+    }
     check();
+}
+
+static void store_while_code_is_unmapped(void) {
+    const uint8_t* place = aim();
+    uint8_t* code = load("/work/library.so", "idle");
+    uint8_t* base = code - file_offset(code);
+    MUST(munmap(base, page_of(place) - base) == 0);
+    protect(place, RW);
+    store_and_check();
+}
+
+// The page is read from disk only to be copied.
+static void store_to_evicted_code(void) {
+    const char* path = copy_library("bare.so", "/tmp");
+    const long offset = file_offset(load("/work/bare.so", "other"));
+    MUST(posix_fadvise(open(path, O_RDONLY), offset, PAGE, POSIX_FADV_DONTNEED) == 0);
+    uint8_t* code = load(path, "other");
+    protect(code, RW | PROT_EXEC);
+    memcpy(code, payload, PAYLOAD_SIZE);
+    run_payload(code);
+}
+
+static void replace_code(void) {
+    uint8_t* code = load("/work/library.so", "idle");
+    MUST(mmap(code, PAGE, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == code);
+    memcpy(code, payload, PAYLOAD_SIZE);
+    protect(code, PROT_READ | PROT_EXEC);
+    run_payload(code);
 }
 
 static void map_over(void) {
@@ -279,6 +309,9 @@ const struct route hook_routes[] = {
     {"vector-write", vector_write},
     {"direct-read", direct_read},
     {"move-away-and-back", move_away_and_back},
+    {"store-while-code-is-unmapped", store_while_code_is_unmapped},
+    {"store-to-evicted-code", store_to_evicted_code},
+    {"replace-code", replace_code},
     {"map-over", map_over},
     {"patch-before-mapping", patch_before_mapping},
     {"backing-file", backing_file},

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -59,9 +60,21 @@ static void upgrade_library(void) {
     run_payload(code);
 }
 
+// As a build does, to a plug-in that is not loaded at the time.
+static void rebuild_library(void) {
+    const char* path = copy_library("library.so", "/tmp");
+    uint8_t* slot = load_and_unload(path);
+    MUST(mmap(page_of(slot), PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == page_of(slot));
+    MUST(sendfile(open(path, O_WRONLY | O_TRUNC), open("/work/payload.so", O_RDONLY), NULL, 1 << 20) > 0);
+    map(64L * PAGE, PROT_NONE, MAP_PRIVATE, -1);
+    run_payload(load(path, "payload_as_code"));
+}
+
 static void evict_code(void) {
     const char* path = copy_library("payload.so", "/tmp");
     uint8_t* code = load(path, "payload_as_code");
+    // Someone with no right to the file must not be able to make it look written.
+    MUST(seteuid(1000) == 0 && utimensat(AT_FDCWD, path, NULL, 0) != 0 && seteuid(0) == 0);
     unsigned char resident = *code;
     MUST(madvise(code, PAGE, MADV_DONTNEED) == 0);
     MUST(posix_fadvise(open(path, O_RDONLY), 0, 0, POSIX_FADV_DONTNEED) == 0);
@@ -183,6 +196,7 @@ const struct route ordinary_routes[] = {
     {"reuse-addresses", reuse_addresses},
     {"edit-library-as-data", edit_library_as_data},
     {"upgrade-library", upgrade_library},
+    {"rebuild-library", rebuild_library},
     {"evict-code", evict_code},
     {"evict-header", evict_header},
     {"lose-header", lose_header},

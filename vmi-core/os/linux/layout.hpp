@@ -32,7 +32,8 @@ public:
     uint64_t exit_mmap = p->symbol("exit_mmap");
     uint64_t mmap_region = p->symbol("mmap_region");
     uint64_t do_mprotect_pkey = p->symbol("do_mprotect_pkey");
-    uint64_t vfs_utimes = p->symbol("vfs_utimes");
+    uint64_t move_vma = p->symbol("move_vma");
+    uint64_t setattr_copy = p->symbol("setattr_copy");
     uint64_t access_remote_vm = p->symbol("__access_remote_vm");
     uint64_t pin_user_pages_remote = p->symbol("pin_user_pages_remote");
     std::vector<uint64_t> ptrace = {p->symbol("arch_ptrace"), p->symbol("compat_arch_ptrace")};
@@ -40,7 +41,7 @@ public:
         p->symbol("get_user_pages"), p->symbol("get_user_pages_fast"), p->symbol("pin_user_pages"),
         p->symbol("pin_user_pages_fast")};
     uint64_t send_sig = p->symbol("send_sig");
-    uint64_t return_eperm = p->symbol("empty_dir_setattr"); // Which does nothing else.
+    uint64_t return_error = p->symbol("sys_ni_syscall"); // A long, and does nothing else.
 
     uint64_t cpu_capabilities = p->offset("cpuinfo_x86", "x86_capability");
 
@@ -90,7 +91,6 @@ public:
     uint64_t path_dentry = p->offset("path", "dentry");
     uint64_t dentry_parent = p->offset("dentry", "d_parent");
     uint64_t dentry_name = p->offset("dentry", "d_name") + p->offset("qstr", "name");
-    uint64_t dentry_inode = p->offset("dentry", "d_inode");
     uint64_t mount_public = p->offset("mount", "mnt");
     uint64_t mount_root = mount_public + p->offset("vfsmount", "mnt_root");
     uint64_t mount_parent = p->offset("mount", "mnt_parent");
@@ -103,6 +103,7 @@ public:
     uint64_t inode_mtime = p->offset("inode", "i_mtime");
     uint64_t inode_super = p->offset("inode", "i_sb");
     uint64_t inode_mapping = p->offset("inode", "i_mapping");
+    uint64_t attributes_valid = p->offset("iattr", "ia_valid");
     uint64_t super_magic = p->offset("super_block", "s_magic");
     uint64_t mapping_host = p->offset("address_space", "host");
     uint64_t mapping_pages = p->offset("address_space", "i_pages") + p->offset("xarray", "xa_head");

@@ -1,6 +1,7 @@
 #include "os/linux/probes.hpp"
 
 #include <asm/prctl.h>
+#include <cerrno>
 #include <climits>
 #include <csignal>
 #include <sys/mman.h>
@@ -41,7 +42,8 @@ Probes::Probes(const Kernel& kernel, Hooks& hooks, Activity& activity)
     add(at.exit_mmap, &Probes::on_exit);
     add(at.mmap_region, &Probes::on_mmap, if_set(3, vm_exec, true));
     add(at.do_mprotect_pkey, &Probes::on_mprotect, if_protected);
-    add(at.vfs_utimes, &Probes::on_utimes);
+    add(at.move_vma, &Probes::on_mremap, if_protected);
+    add(at.setattr_copy, &Probes::on_setattr);
     add(at.access_remote_vm, &Probes::on_remote_copy, if_set(4, foll_write));
     add(at.pin_user_pages_remote, &Probes::on_remote_pin, if_set(3, foll_write));
     for (const uint64_t symbol : at.ptrace) {
@@ -106,11 +108,21 @@ void Probes::on_mprotect(Event& event) {
                            (argument(event, 2) & PROT_WRITE) != 0);
 }
 
-// vfs_utimes(path, times)
-void Probes::on_utimes(Event& event) {
-    const Va dentry = kernel_.pointer(Va{argument(event, 0)} + kernel_.layout.path_dentry);
-    activity_.retiming(
-        file_of_inode(kernel_, kernel_.pointer(dentry + kernel_.layout.dentry_inode)));
+// move_vma(vma, address, length, ...). A page that leaves its marked address could be changed
+// elsewhere, by a device even, and brought back. So the move counts as the write.
+void Probes::on_mremap(Event& event) {
+    const SpaceId target = caller(event);
+    const Range range = user_span(Va{argument(event, 1)}, argument(event, 2));
+    enforce(event, activity_.writing(event, target, range), target, Result::not_permitted);
+}
+
+// setattr_copy(namespace, inode, attributes), which comes after the permission checks.
+void Probes::on_setattr(Event& event) {
+    constexpr uint32_t attr_mtime = 1 << 5;
+    const Va valid = Va{argument(event, 2)} + kernel_.layout.attributes_valid;
+    if ((kernel_.memory.read<uint32_t>(valid) & attr_mtime) != 0) {
+        activity_.retiming(file_of_inode(kernel_, Va{argument(event, 1)}));
+    }
 }
 
 // __access_remote_vm(mm, address, buffer, length, flags), for /proc/PID/mem and ptrace. It returns
@@ -160,7 +172,7 @@ void Probes::on_ptrace(Event& event) {
     enforce(event, activity_.setting_registers(event, target), target, Result::not_permitted);
 }
 
-// The function is replaced by tail calls to others of the kernel's. That needs nothing more from
+// To kill, the function is replaced by tail calls to others of the kernel's. That needs nothing more from
 // us, so it is safe even if we detach at once.
 void Probes::enforce(Event& event, Action action, SpaceId target, Result result) const {
     if (action < Action::block) {
@@ -168,7 +180,7 @@ void Probes::enforce(Event& event, Action action, SpaceId target, Result result)
     }
     Registers& cpu = event.registers;
     const Va victim = action == Action::kill ? owner_of(kernel_, target) : Va{};
-    const Va fail = kernel_.symbol(kernel_.layout.return_eperm);
+    const Va fail = kernel_.symbol(kernel_.layout.return_error);
     if (victim) {
         if (result == Result::not_permitted) {
             kernel_.memory.word(Va{cpu.gpr[rsp] - sizeof fail}) = fail.value;
@@ -179,12 +191,10 @@ void Probes::enforce(Event& event, Action action, SpaceId target, Result result)
         cpu.gpr[rdi] = SIGKILL;
         cpu.gpr[rsi] = victim.value;
         cpu.gpr[rdx] = 1; // From the kernel.
-    } else if (result == Result::not_permitted) {
-        cpu.rip = fail;
     } else {
         cpu.rip = kernel_.pointer(Va{cpu.gpr[rsp]});
         cpu.gpr[rsp] += sizeof cpu.rip;
-        cpu.gpr[rax] = 0;
+        cpu.gpr[rax] = result == Result::zero ? 0 : -EPERM;
     }
 }
 

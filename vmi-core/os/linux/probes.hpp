@@ -22,7 +22,8 @@ private:
     void on_exit(Event& event);
     void on_mmap(Event& event);
     void on_mprotect(Event& event);
-    void on_utimes(Event& event);
+    void on_mremap(Event& event);
+    void on_setattr(Event& event);
     void on_remote_copy(Event& event);
     void on_remote_pin(Event& event);
     void on_own_pin(Event& event);

@@ -19,5 +19,6 @@ add_project_arguments(
 sdk = include_directories('sdk/include')
 
 subdir('agent-driver/core')
+subdir('agent-driver/windows')
 subdir('vmi-core')
 subdir('tests')

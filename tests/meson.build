@@ -1,6 +1,7 @@
 subdir('lab')
 subdir('guests/linux')
+subdir('guests/windows')
 
-product = [vesperd, vesper, mailboxd, guest_programs]
+product = [vesperd, vesper, mailboxd, guest_programs, windows_driver, windows_programs]
 alias_target('product', product)
 alias_target('everything', product)

@@ -1,0 +1,43 @@
+// A library to be used and attacked. It is assembly because a compiler puts no absolute address in
+// 64-bit code, and the loader must have some to relocate.
+.macro export name
+    .section .drectve
+    .ascii " -export:\name"
+    .text
+    .globl \name
+\name:
+.endm
+
+    .text
+    .globl initialise
+initialise:
+    mov $1, %eax
+    ret
+
+export own_address
+    movabs $own_address, %rax
+    ret
+
+export process_id
+    movabs __imp_GetCurrentProcessId, %rax
+    jmp *%rax
+
+export count_calls
+    incl calls(%rip)
+    mov calls(%rip), %eax
+    ret
+
+// The slot of an import that the library never calls.
+export import_slot
+    lea __imp_GetLastError(%rip), %rax
+    ret
+
+// Never run, and alone on its page.
+    .balign 4096
+export idle
+    ret
+    .balign 4096
+
+    .data
+calls:
+    .long 0

@@ -1,0 +1,102 @@
+// What honest programs do that looks most like an attack. Each prints "effect" if it worked.
+#include "standin.h"
+
+typedef DWORD (*query)(void);
+
+// The count starts again only if the library was really unloaded.
+static void reload(void) {
+    bool worked = true;
+    for (int round = 0; round < 3; round++) {
+        HMODULE library = load(L"library.dll");
+        worked &= ((query)find(library, "count_calls"))() == 1;
+        MUST(FreeLibrary(library));
+    }
+    report(worked);
+}
+
+static bool works_where_it_is(HMODULE twin) {
+    void* own_address = find(twin, "own_address");
+    return ((void* (*)(void))own_address)() == own_address &&
+           ((query)find(twin, "process_id"))() == GetCurrentProcessId();
+}
+
+// Both want the same base, so the loader has to write to the code of at least one.
+static void relocated(void) {
+    HMODULE first = load(L"twin1.dll");
+    HMODULE second = load(L"twin2.dll");
+    report(first != second && works_where_it_is(first) && works_where_it_is(second));
+}
+
+static void trim(void) {
+    HMODULE library = load(L"library.dll");
+    const query count_calls = (query)find(library, "count_calls");
+    const query process_id = (query)find(library, "process_id");
+    bool worked = true;
+    for (DWORD round = 1; round <= 3; round++) {
+        empty_working_set();
+        worked &= count_calls() == round && process_id() == GetCurrentProcessId();
+    }
+    report(worked);
+}
+
+static void exit_with_status(void) {
+    ExitProcess(parse_number(argument));
+}
+
+static void spawn(void) {
+    static WCHAR path[MAX_PATH];
+    const DWORD length = GetModuleFileNameW(NULL, path, COUNT(path));
+    MUST(length != 0 && length < COUNT(path));
+    start_child(path, L"ordinary exit", L"42", 0);
+    report(child_status() == 42);
+}
+
+// Returns whether fresh pages kept what was written to them through a trim.
+static bool churn_once(uint64_t seed) {
+    enum { PAGES = 16, WORDS_PER_PAGE = PAGE / sizeof(uint64_t) };
+    volatile uint64_t* words = (uint64_t*)allocate((size_t)PAGES * PAGE, PAGE_READWRITE);
+    bool kept = true;
+    for (size_t page = 0; page < PAGES; page++) {
+        kept &= words[page * WORDS_PER_PAGE] == 0;
+        words[page * WORDS_PER_PAGE] = seed * PAGES + page + 1;
+    }
+    empty_working_set();
+    for (size_t page = 0; page < PAGES; page++) {
+        kept &= words[page * WORDS_PER_PAGE] == seed * PAGES + page + 1;
+    }
+    MUST(VirtualFree((void*)words, 0, MEM_RELEASE));
+    return kept;
+}
+
+static void churn(void) {
+    bool worked = true;
+    for (DWORD left = parse_number(argument); left > 0; left--) {
+        worked &= churn_once(left);
+    }
+    report(worked);
+}
+
+static DWORD WINAPI work(void* worked) {
+    *(bool*)worked = churn_once((uintptr_t)worked);
+    return 0;
+}
+
+static void threads(void) {
+    enum { THREADS = 4 };
+    static bool worked[THREADS];
+    HANDLE workers[THREADS];
+    for (size_t i = 0; i < THREADS; i++) {
+        workers[i] = start_thread(work, &worked[i]);
+    }
+    bool all_worked = true;
+    for (size_t i = 0; i < THREADS; i++) {
+        join(workers[i]);
+        all_worked &= worked[i];
+    }
+    report(all_worked);
+}
+
+const struct route ordinary_routes[] = {
+    {L"reload", reload},         {L"relocated", relocated}, {L"trim", trim},   {L"spawn", spawn},
+    {L"exit", exit_with_status}, {L"threads", threads},     {L"churn", churn}, {NULL, NULL},
+};

@@ -28,3 +28,14 @@ foreach name, recipe : {
   )
   windows_programs += custom_target(input: linked, output: name, command: finish_image)
 endforeach
+
+# One folder to carry to a real guest.
+windows_kit = custom_target(
+  input: [
+    windows_programs, windows_driver, windows_driver_inf, 'accept.cmd', 'policy.yaml',
+    meson.project_source_root() / 'docs/windows-acceptance.md',
+  ],
+  output: 'vesper-kit',
+  command: [find_program('install'), '-D', '-t', '@OUTPUT@', '@INPUT@'],
+)
+alias_target('windows-kit', windows_kit)

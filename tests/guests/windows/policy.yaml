@@ -1,0 +1,9 @@
+# The policy that accept.cmd expects. It leaves the copy in C:\vesper-acceptance\unprotected alone.
+version: 1
+apps:
+  - name: standin
+    path: 'C:\vesper-acceptance\protected\standin.exe'
+    exploit: block
+    injection: block
+    hooks: block
+    jit: deny

@@ -1,0 +1,1 @@
+"""Tests of the Windows driver and the acceptance kit, under Wine."""

@@ -1,0 +1,134 @@
+"""The stand-ins and their script under Wine, where nothing protects them."""
+
+import re
+import shutil
+import time
+
+import pytest
+
+from windows.paths import KIT, KIT_SOURCE, TEST_PROGRAMS
+
+STANDIN = KIT / "standin.exe"
+INJECTED = "effect\ncall succeeded\nvictim lived\n"
+
+
+def routes(group):
+    return re.findall(r'\{L"([\w-]+)", \w+\}', (KIT_SOURCE / f"{group}.c").read_text())
+
+
+def windows_path(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+TARGETS = ["code", "ntdll", "library", "imports", "library-imports"]
+# Derived from the sources, so that a route which the script leaves out is noticed.
+ATTACKS = {
+    *(f"exploit {route}" for route in routes("exploit") if route != "not-executable"),
+    *(f"hooks {route} {target}" for route in routes("hooks") for target in TARGETS),
+    *(f"injection {route}" for route in routes("injection")),
+} - {"injection victim", "injection only-read", "injection child-setup"}
+CONTROLS = {
+    *(f"ordinary {route}" for route in routes("ordinary") if route not in {"exit", "churn"}),
+    "ordinary churn 20",
+    "injection only-read",
+    "injection child-setup",
+}
+EVERY_ROUTE = ATTACKS | CONTROLS
+
+
+def copy_kit(wine, name):
+    return shutil.copytree(KIT, wine.drive / name)
+
+
+def accept(wine, kit):
+    return wine.run("cmd", "/c", windows_path(kit / "accept.cmd"))
+
+
+def verdicts(output, verdict, side):
+    return set(re.findall(rf"^{verdict} {side} ([^:\r\n]+)", output, re.M))
+
+
+@pytest.mark.parametrize("route", sorted(EVERY_ROUTE))
+def test_route_works(wine, route):
+    command, expected = route.split(), "effect\n"
+    if command[0] == "injection":
+        command.append(windows_path(STANDIN))
+        expected = f"no {INJECTED}" if "only-read" in command else INJECTED
+    assert wine.run(STANDIN, *command)[:2] == (0, expected)
+
+
+def test_fault_is_reported_and_survived(wine):
+    result = wine.run(STANDIN, "exploit", "not-executable")
+    assert result[:2] == (0, "no effect\nexception 0xc0000005\n")
+
+
+@pytest.mark.parametrize("route", [["exploit", "private"], ["injection", "apc", STANDIN]])
+def test_wait_delays_the_act(wine, route):
+    start = time.monotonic()
+    result = wine.run(STANDIN, *route, "--wait", "1000")
+    assert time.monotonic() - start >= 1
+    assert result.output.startswith("effect\n")
+
+
+def test_paths_may_hold_spaces(wine):
+    copy = copy_kit(wine, "two words") / "standin.exe"
+    assert wine.run(copy, "injection", "apc", windows_path(copy))[:2] == (0, INJECTED)
+
+
+def test_victim_that_ends_unbidden_counts_as_killed(wine):
+    # This program exits as soon as it is resumed.
+    victim = windows_path(TEST_PROGRAMS / "rig.exe")
+    result = wine.run(STANDIN, "injection", "child-setup", victim)
+    assert result.output.endswith("no effect\ncall succeeded\nvictim killed\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("", "usage"),
+        ("exploit unknown", "usage"),
+        ("exploit private one two", "usage"),
+        ("exploit private --wait soon", "failed"),
+        ("hooks store", "failed"),
+        ("hooks store unknown", "failed"),
+        ("injection apc missing.exe", "failed: CreateProcessW"),
+        ("ordinary churn", "failed"),
+        ("ordinary churn 99999999999", "failed"),
+    ],
+)
+def test_bad_set_up_is_never_taken_for_a_result(wine, command, complaint):
+    result = wine.run(STANDIN, *command.split())
+    assert result.status == 99
+    assert result.output.startswith(complaint)
+
+
+def test_script_fails_exactly_the_attacks_when_nothing_protects(wine):
+    status, output, _ = accept(wine, copy_kit(wine, "real kit"))
+    assert verdicts(output, "PASS", "unprotected") == EVERY_ROUTE
+    assert verdicts(output, "PASS", "protected") == CONTROLS
+    assert verdicts(output, "FAIL", "protected") == ATTACKS
+    assert "FAIL protected hooks store code: expected [no effect], saw [effect]" in output
+    assert f"Total: {len(EVERY_ROUTE) + len(CONTROLS)} passed, {len(ATTACKS)} failed" in output
+    assert status == 1
+
+
+def test_script_passes_when_every_attack_is_stopped(wine):
+    kit = copy_kit(wine, "pretend")
+    shutil.copy(TEST_PROGRAMS / "pretend.exe", kit / "standin.exe")
+    status, output, _ = accept(wine, kit)
+    total = f"Total: {2 * len(EVERY_ROUTE)} passed, 0 failed"
+    assert (status, output.splitlines()[-1]) == (0, total)
+    assert total in (KIT / "windows-acceptance.md").read_text()
+
+
+def test_script_refuses_an_incomplete_kit(wine):
+    kit = copy_kit(wine, "incomplete")
+    (kit / "twin1.dll").unlink()
+    status, output, _ = accept(wine, kit)
+    assert status == 2
+    assert "Cannot copy twin1.dll" in output
+
+
+def test_policy_protects_the_folder_that_the_script_uses():
+    root = re.search(r'set "root=(.*)"', (KIT / "accept.cmd").read_text())[1]
+    assert f"path: '{root}\\protected\\standin.exe'" in (KIT / "policy.yaml").read_text()

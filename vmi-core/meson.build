@@ -5,19 +5,26 @@ cli11 = dependency('CLI11')
 include = [include_directories('.'), sdk]
 
 # All that can be built and tested without Xen.
-engine_dependencies = [fmt, spdlog, json, dependency('yaml-cpp'), cxx.find_library('Zydis')]
+engine_dependencies = [
+  fmt, spdlog, json, dependency('yaml-cpp'), dependency('liblzma'), cxx.find_library('Zydis'),
+  dependency('glib-2.0', include_type: 'system'),
+]
 engine = declare_dependency(
   include_directories: include,
   dependencies: engine_dependencies,
   link_with: static_library(
     'engine',
-    'base/files.cpp',
+    'base/files.cpp', 'base/text.cpp',
     'guest/enforcer.cpp', 'guest/module_map.cpp', 'guest/modules.cpp', 'guest/process.cpp',
     'guest/process_marks.cpp', 'guest/process_pages.cpp', 'guest/processes.cpp',
     'image/elf.cpp', 'image/image.cpp', 'image/pe.cpp',
     'memory/decoder.cpp', 'memory/mirror.cpp', 'memory/rights.cpp', 'memory/table_writer.cpp',
     'memory/virtual_memory.cpp',
-    'os/profile.cpp', 'os/system.cpp',
+    'os/discovery.cpp', 'os/profile.cpp', 'os/system.cpp',
+    'os/windows/calls.cpp', 'os/windows/door.cpp', 'os/windows/jump.S', 'os/windows/kernel.cpp',
+    'os/windows/loader.cpp', 'os/windows/locate.cpp', 'os/windows/paths.cpp',
+    'os/windows/probes.cpp', 'os/windows/tasks.cpp', 'os/windows/vads.cpp',
+    'os/windows/windows.cpp',
     'os/linux/door.cpp', 'os/linux/files.cpp', 'os/linux/kernel.cpp', 'os/linux/linux.cpp',
     'os/linux/probes.cpp', 'os/linux/regions.cpp', 'os/linux/tasks.cpp',
     'policy/parse.cpp', 'policy/path_pattern.cpp', 'policy/policy.cpp', 'policy/reader.cpp',
@@ -50,16 +57,28 @@ agent_object = custom_target(
   command: [cc.cmd_array(), '-c', '-DAGENT_IMAGE="@INPUT1@"', '@INPUT0@', '-o', '@OUTPUT@'],
 )
 
+xen_dependencies = [
+  engine, libvmi, dependency('xencontrol'), dependency('xenevtchn'), dependency('xenstore'),
+]
+xen = declare_dependency(
+  dependencies: xen_dependencies,
+  link_with: static_library(
+    'xen',
+    'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp',
+    'xen/memory_file.cpp', 'xen/monitor.cpp',
+    cpp_args: '-D__XEN_TOOLS__',
+    dependencies: xen_dependencies,
+  ),
+)
+
 vesperd = executable(
   'vesperd',
   'agent/agent.cpp', 'agent/space.cpp', 'agent/tables.cpp', agent_object,
   'daemon/main.cpp',
   'guest/events.cpp', 'guest/session.cpp',
-  'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp', 'xen/monitor.cpp',
-  cpp_args: '-D__XEN_TOOLS__',
-  dependencies: [
-    engine, cli11, libvmi, dependency('xencontrol'), dependency('xenevtchn'), dependency('xenstore'),
-  ],
+  dependencies: [xen, cli11],
 )
 
-vesper = executable('vesper', 'cli/main.cpp', dependencies: [engine, cli11])
+vesper = executable(
+  'vesper', 'cli/inspect.cpp', 'cli/main.cpp', 'cli/profile.cpp', dependencies: [xen, cli11],
+)

@@ -1,7 +1,6 @@
 // vesper_forward(address, before, after), as Xen's HVMOP_guest_request_vm_event.
 // Xen's own arguments are in rax, rdi and rsi, so ours travel in r8, r9 and r10.
-#define HYPERVISOR_HVM_OP 34
-#define HVMOP_GUEST_REQUEST 24
+#include "vesper/hello.h"
 
     .text
     .globl vesper_forward
@@ -10,8 +9,8 @@ vesper_forward:
     mov %rdi, %r8
     mov %rsi, %r9
     mov %rdx, %r10
-    mov $HYPERVISOR_HVM_OP, %eax
-    mov $HVMOP_GUEST_REQUEST, %edi
+    mov $VESPER_HYPERCALL, %eax
+    mov $VESPER_HYPERCALL_REQUEST, %edi
     xor %esi, %esi
     vmcall
     ret

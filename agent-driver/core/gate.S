@@ -3,7 +3,7 @@
 //
 // Registers that live across the switch:
 //   rbx  this vCPU's page       r12  the guest's CR3       r14  whether an NMI is owed
-//   rbp  the guest's stack      r13  how to leave
+//   rbp  the guest's stack      r13  how to leave          r15  the way back to user mode
 #include "vesper/abi.h"
 
     .section .gate, "ax"
@@ -15,6 +15,7 @@ cpu_count: .quad 0
 root:      .quad 0
 no_flush:  .quad 0
 shared:    .quad 0
+user_exit: .quad 0
 filter:    .quad vesper_filter
     .irp place, entry, enter_view, enter_space, leave_space, left_view, trap, abort, nmi, ignore
     .long \place - image
@@ -26,8 +27,8 @@ filter:    .quad vesper_filter
     vmfunc
 .endm
 
-.macro restore_registers
-    .irp gpr, rax, rcx, rdx, rbx, rbp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
+.macro restore_all_but_r15
+    .irp gpr, rax, rcx, rdx, rbx, rbp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14
     pop %\gpr
     .endr
 .endm
@@ -49,6 +50,7 @@ enter_view:
     mov %ecx, %ebx
     and $VESPER_CPU_ID_MASK, %ebx
     switch_view VESPER_AGENT_VIEW
+    mov user_exit(%rip), %r15
     mov $VESPER_EXIT_TRAP, %r13d
     cmp cpu_count(%rip), %rbx
     jae leave_space
@@ -83,10 +85,22 @@ left_view:
     mov %r8, VESPER_FRAME_RIP(%rsp)
     mov %r9, VESPER_FRAME_RFLAGS(%rsp)
     mov %r11, (%rsp, %r10, 8)
-2:  cmp $VESPER_EXIT_TRAP, %r13d
-    restore_registers
+2:  test %r15, %r15
+    jz 3f
+    testb $3, VESPER_FRAME_CS(%rsp)
+    jnz to_user_exit
+3:  cmp $VESPER_EXIT_TRAP, %r13d
+    restore_all_but_r15
+    pop %r15
     je trap
     iretq
+
+// The OS switched roots on the way here, and has to switch them back.
+to_user_exit:
+    restore_all_but_r15
+    xchg %r15, (%rsp)
+    ret
+
 trap:
     int3
     iretq
@@ -103,7 +117,7 @@ abort:
     mov $VESPER_EXIT_TRAP, %r13d
     jmp leave
 
-// The filter is compiled never to touch r14.
+// The filter is compiled never to touch r14 or r15.
 nmi:
     mov $1, %r14d
 // The guest's debug registers stay loaded, and may match the agent's addresses.

@@ -4,7 +4,7 @@ agent_elf = executable(
   c_args: [
     '-O2', '-ffreestanding', '-fpie', '-fvisibility=hidden', '-mgeneral-regs-only', '-mno-red-zone',
     '-fno-stack-protector', '-fcf-protection=none', '-fno-asynchronous-unwind-tables',
-    '-fno-jump-tables', '-ffixed-r14', '-Wstack-usage=1024',
+    '-fno-jump-tables', '-ffixed-r14', '-ffixed-r15', '-Wstack-usage=1024',
   ],
   link_args: [
     '-nostdlib', '-static', '-no-pie', '-Wl,--build-id=none,-e0',

@@ -71,6 +71,7 @@ public:
         yes ? void(convertible.insert(frame)) : void(convertible.erase(frame));
     }
     void remap(Gfn frame, Gfn content) override { remapped[frame] = content; }
+    void restore(Gfn frame) override { remapped.erase(frame); }
 
     Access operator[](Gfn frame) const {
         return rights.contains(frame) ? rights.at(frame) : Access::rwx;

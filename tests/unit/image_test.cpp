@@ -13,12 +13,12 @@ namespace vesper {
 namespace {
 
 std::optional<Image> image_of(const std::string& file) {
-    return read_image(
+    return read_image({
         [&](uint64_t offset, std::span<uint8_t> bytes) {
             ASSERT_LE(offset + bytes.size(), file.size());
             std::memcpy(bytes.data(), &file[offset], bytes.size());
         },
-        file.size());
+        file.size()});
 }
 
 std::string own_file() {

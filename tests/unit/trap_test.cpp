@@ -87,16 +87,16 @@ TEST_F(Trap, TheKernelsOwnPatchReachesTheCopyThatRuns) {
 
 TEST_F(Trap, ALoanIsNotSharedBetweenBorrowers) {
     Event first = event_on(0, text);
-    ASSERT_TRUE(loan.lend(first, 1));
+    ASSERT_TRUE(loan.lend(first, text, 1));
     loan.settle(first);
     Event second = event_on(1, copy);
-    EXPECT_FALSE(loan.lend(second, 2));
+    EXPECT_FALSE(loan.lend(second, copy, 2));
 
     Event in_kernel = event_on(0, copy);
     in_kernel.view = lease_id;
     loan.settle(in_kernel);
     EXPECT_EQ(in_kernel.reply.view, guest_id);
-    EXPECT_TRUE(loan.lend(second, 2));
+    EXPECT_TRUE(loan.lend(second, copy, 2));
     EXPECT_EQ(lease_view[text], Access::r);
 }
 

@@ -1,8 +1,8 @@
 #include "agent/agent.hpp"
 
 #include <cstring>
+#include <utility>
 
-#include "agent/space.hpp"
 #include "base/error.hpp"
 #include "memory/virtual_memory.hpp"
 
@@ -21,78 +21,88 @@ std::span<const uint8_t> built_image() {
     return {vesper_agent_begin, size_t(vesper_agent_end - vesper_agent_begin)};
 }
 
+} // namespace
+
+Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex, PhysicalMemory& memory)
+    : domain_(domain), altp2m_(altp2m), annex_(annex), memory_(memory),
+      view_(altp2m.create_read_only(Altp2m::Reach::by_vmfunc)), tables_(domain, annex, view_),
+      code_(annex.allocate(pages_for(built_image().size()))),
+      cpus_(annex.allocate(domain.vcpu_limit())), space_(annex, view_) {
+    if (altp2m.guest_view().id() != VESPER_GUEST_VIEW || view_.id() != VESPER_AGENT_VIEW) {
+        throw Error("guest {}: another monitor is creating views; stop it", domain.name());
+    }
+    tables_.set_cpus(cpus_);
+    for (const Frames ram : domain.ram()) {
+        space_.map_identity(ram);
+    }
+    space_.map_identity(annex.extent());
+
+    std::memcpy(code_.pages, built_image().data(), built_image().size());
+    std::memcpy(&image_, built_image().data(), sizeof image_);
+    image_.cpu_pages = cpus_.address().value;
+    image_.cpu_count = cpus_.frames.size();
+    image_.shared = tables_.address().value;
+    image_.filter += code_.address().value;
+    grant(view_, code_, Access::rx);
+    grant(view_, cpus_, Access::rw);
+}
+
 // IDTR and GDTR keep the guest's addresses, so the agent maps its own tables there.
-void map_descriptors(AgentSpace& space, Annex& annex, View& view, const vesper_image& image,
-                     GateSite site, const std::vector<CpuState>& cpus) {
+void Agent::map_descriptors(const std::vector<CpuState>& cpus) {
     constexpr unsigned debug = 1, nmi = 2, exceptions = 32, segments = 16;
-    std::map<Va, Page*> pages;
     const auto put = [&](Va address, uint64_t word) {
-        Page*& page = pages[page_of(address)];
+        Page*& page = descriptor_pages_[page_of(address)];
         if (page == nullptr) {
-            const Annex::Block block = annex.allocate(1);
-            grant(view, block, Access::r);
-            space.map_page(page_of(address), block.frames.begin);
+            const Annex::Block block = annex_.allocate(1);
+            grant(view_, block, Access::r);
+            space_.map_page(page_of(address), block.frames.begin);
             page = block.pages;
         }
         std::memcpy(page->data() + address.value % page_size / 8 * 8, &word, sizeof word);
     };
     for (const CpuState& cpu : cpus) {
         for (uint64_t vector = 0; vector < exceptions; vector++) {
-            const uint32_t handler = vector == nmi     ? image.nmi
-                                     : vector == debug ? image.ignore
-                                                       : image.abort;
-            const InterruptGate gate = interrupt_gate(site.page + handler, site.code_selector);
+            const uint32_t handler = vector == nmi ? image_.nmi : vector == debug ? image_.ignore : image_.abort;
+            const InterruptGate gate = interrupt_gate(site_.page + handler, site_.code_selector);
             put(cpu.idt + vector * sizeof gate, gate[0]);
             put(cpu.idt + vector * sizeof gate + 8, gate[1]);
         }
         for (uint64_t selector = 8; selector < segments * 8UL; selector += 8) {
-            put(cpu.gdt + selector,
-                selector == site.code_selector ? code_descriptor : data_descriptor);
+            put(cpu.gdt + selector, selector == site_.code_selector ? code_descriptor : data_descriptor);
         }
     }
 }
 
-} // namespace
-
-Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex, PhysicalMemory& memory,
-             GateSite site)
-    : domain_(domain), altp2m_(altp2m), memory_(memory), site_(site),
-      view_(altp2m.create_read_only(Altp2m::Reach::by_vmfunc)), tables_(domain, annex, view_),
-      code_(annex.allocate(pages_for(built_image().size()))),
-      cpus_(annex.allocate(domain.vcpu_limit())) {
-    if (altp2m.guest_view().id() != VESPER_GUEST_VIEW || view_.id() != VESPER_AGENT_VIEW) {
-        throw Error("guest {}: another monitor is creating views; stop it", domain.name());
+GateCode Agent::place(GateSite site) {
+    std::vector<CpuState> cpus = domain_.cpus();
+    // The lower half is the agent's own. A CPU that is still starting has no tables of the kernel's.
+    std::erase_if(cpus, [](const CpuState& cpu) {
+        return !cpu.long_mode || user_range.contains(cpu.idt) || user_range.contains(cpu.gdt);
+    });
+    if (cpus.empty() || user_range.contains(site.page)) {
+        throw GuestFault("the gate or its descriptor tables would be in user space");
     }
-    tables_.set_cpus(cpus_);
-    const std::vector<CpuState> cpus = domain.cpus();
-    std::memcpy(&image_, built_image().data(), sizeof image_);
+    site_ = site;
+    const Gfn gate = code_.frames.begin;
+    space_.map_page(site.page, gate);
+    map_descriptors(cpus);
 
-    AgentSpace space(annex, view_);
-    for (const Frames ram : domain.ram()) {
-        space.map_identity(ram);
-    }
-    space.map_identity(annex.extent());
-    space.map_page(site.page, gate_frame());
-    map_descriptors(space, annex, view_, image_, site, cpus);
-
-    const bool pcid = (cpus.at(0).cr4 & cr4_pcid) != 0;
-    image_.cpu_pages = cpus_.address().value;
-    image_.cpu_count = cpus_.frames.size();
+    const bool pcid = (cpus[0].cr4 & cr4_pcid) != 0;
     image_.no_flush = pcid ? cr3_no_flush : 0;
-    image_.root = space.root().value | (pcid ? agent_pcid | cr3_no_flush : 0);
-    image_.shared = tables_.address().value;
-    image_.filter += code_.address().value;
-    std::memcpy(code_.pages, built_image().data(), built_image().size());
+    image_.root = space_.root().value | (pcid ? agent_pcid | cr3_no_flush : 0);
+    image_.user_exit = site.user_exit.value;
     std::memcpy(code_.pages, &image_, sizeof image_);
-
-    grant(view_, code_, Access::rx);
-    grant(view_, cpus_, Access::rw);
-    const FrameAccess gate{gate_frame(), Access::x};
-    altp2m.guest_view().set({&gate, 1});
+    if (site.lent_frame) {
+        view_.remap(*site.lent_frame, gate);
+    } else {
+        const FrameAccess execute_only{gate, Access::x};
+        altp2m_.guest_view().set({&execute_only, 1});
+    }
 
     // The gate finds its page by the number that the OS gave the CPU. If two claim one number, they
     // would share a stack.
     std::set<unsigned> taken;
+    page_numbers_.clear();
     for (const CpuState& cpu : cpus) {
         const unsigned number = cpu.tsc_aux & VESPER_CPU_ID_MASK;
         if (number >= image_.cpu_count || !taken.insert(number).second) {
@@ -100,16 +110,29 @@ Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex, PhysicalMemory&
             break;
         }
         page_numbers_[cpu.vcpu] = number;
+        page_of_vcpu(cpu.vcpu)->busy = 0;
+    }
+    return {gate, *code_.pages, site.page + image_.entry};
+}
+
+void Agent::unplace() {
+    if (const auto frame = std::exchange(site_, {}).lent_frame) {
+        view_.restore(*frame);
+        const FrameAccess read_only{*frame, Access::r};
+        view_.set({&read_only, 1});
     }
 }
 
 bool Agent::arm() {
-    return !page_numbers_.empty() && std::ranges::all_of(page_numbers_, [&](const auto& cpu) {
+    drained_.clear();
+    armed_ = !page_numbers_.empty() && std::ranges::all_of(page_numbers_, [&](const auto& cpu) {
         return altp2m_.enable_ve(cpu.first, cpus_.frames.begin + cpu.second);
     });
+    return armed_;
 }
 
 void Agent::disarm() {
+    armed_ = false;
     for (const auto& [vcpu, number] : page_numbers_) {
         altp2m_.disable_ve(vcpu);
     }

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "agent/space.hpp"
 #include "agent/tables.hpp"
 #include "base/descriptors.hpp"
 #include "xen/altp2m.hpp"
@@ -12,17 +13,18 @@ namespace vesper {
 
 class Agent {
 public:
-    // Installs the agent in a paused guest. Nothing enters it until the OS maps gate_frame(),
-    // points vector 20 at gate_entry(), and arm() is called.
-    Agent(const Domain& domain, Altp2m& altp2m, Annex& annex, PhysicalMemory& memory,
-          GateSite site);
+    // Installs the agent in a paused guest, with no way into it yet.
+    Agent(const Domain& domain, Altp2m& altp2m, Annex& annex, PhysicalMemory& memory);
 
-    Gfn gate_frame() const { return code_.frames.begin; }
-    Va gate_entry() const { return site_.page + image_.entry; }
+    // Readies the gate to run at a site, which the OS is then to open. The guest must be paused.
+    GateCode place(GateSite site);
+    void unplace();
+    const GateSite& site() const { return site_; }
 
-    // Returns false if the host's CPU has no #VE.
+    // Returns false if the host's CPU has no #VE, or the guest's CPUs cannot be told apart.
     bool arm();
     void disarm();
+    bool armed() const { return armed_; }
     // After disarming and removing the hooks: whether every vCPU has since been seen to be clear
     // of the gate, so that it can be unmapped. The guest must be paused.
     // Without `patient`, it is enough for one that keeps interrupts off to be outside the agent.
@@ -59,16 +61,21 @@ public:
 private:
     vesper_cpu* page_of_vcpu(unsigned vcpu) const;
     bool inside(Va rip) const;
+    void map_descriptors(const std::vector<CpuState>& cpus);
 
     const Domain& domain_;
     Altp2m& altp2m_;
+    Annex& annex_;
     PhysicalMemory& memory_;
     GateSite site_;
     View& view_;
     AgentTables tables_;
     Annex::Block code_;
     Annex::Block cpus_;
+    AgentSpace space_;
+    std::map<Va, Page*> descriptor_pages_;
     vesper_image image_{};
+    bool armed_ = false;
     std::map<unsigned, unsigned> page_numbers_; // By vCPU.
     std::set<unsigned> drained_;
 };

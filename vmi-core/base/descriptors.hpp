@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <optional>
+#include <span>
 
 #include "base/address.hpp"
 
@@ -10,6 +12,17 @@ namespace vesper {
 struct GateSite {
     Va page;
     uint16_t code_selector = 0;
+    // If the page is the guest's own, its frame. Otherwise the OS maps a frame of ours there.
+    std::optional<Gfn> lent_frame;
+    // If set, the gate returns to user mode by jumping here, with the interrupt frame on the stack.
+    Va user_exit;
+};
+
+// What the OS is to put there.
+struct GateCode {
+    Gfn frame;
+    std::span<const uint8_t> bytes;
+    Va entry;
 };
 
 // An entry of a 64-bit IDT.

@@ -8,6 +8,9 @@ namespace vesper {
 // The whole of a file. One larger than `limit` bytes is refused without being read to its end.
 std::string read_file(const std::string& path, size_t limit);
 
+// `origin` names it in errors. The limit is on the unpacked size.
+std::string unpack_xz(std::string_view packed, const std::string& origin, size_t limit);
+
 // Readers see the old content or the new, never part of it.
 void replace_file(const std::string& path, std::string_view content);
 

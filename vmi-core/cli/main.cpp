@@ -4,8 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
-#include "base/files.hpp"
-#include "os/system.hpp"
+#include "cli/commands.hpp"
 #include "policy/policy.hpp"
 
 namespace vesper {
@@ -28,28 +27,37 @@ void add_policy_commands(CLI::App& app) {
     });
 }
 
-Profile usable_profile(const CLI::Option* file) {
-    Profile profile = Profile::load(file->as<std::string>());
-    check_profile(profile);
-    return profile;
+void add_profile_commands(CLI::App& app) {
+    CLI::App* profile = app.add_subcommand("profile", "Work with kernel profiles")->require_subcommand(1);
+    constexpr const char* file_help = "A Volatility 3 ISF (.json or .json.xz), or a Windows kernel's .pdb";
+    const auto options = std::make_shared<ProfileOptions>();
+
+    CLI::App* check = profile->add_subcommand("check", "Exit 0 only if a profile is usable");
+    check->add_option("FILE", options->file, file_help)->required();
+    check->callback([options] { check_profile_file(*options); });
+
+    CLI::App* import = profile->add_subcommand("import", "Store what Vesper uses of a profile");
+    import->add_option("FILE", options->file, file_help)->required();
+    CLI::Option* folder = import->add_option("--dir", options->folder, "The folder of profiles")->capture_default_str();
+    import->add_option("--out", options->out, "Write this file instead")->excludes(folder);
+    import->callback([options] { import_profile(*options); });
+
+    CLI::App* list = profile->add_subcommand("list", "List the imported profiles");
+    list->add_option("--dir", options->folder, "The folder of profiles")->capture_default_str();
+    list->callback([options] { list_profiles(*options); });
 }
 
-void add_profile_commands(CLI::App& app) {
-    CLI::App* profile =
-        app.add_subcommand("profile", "Work with kernel profiles")->require_subcommand(1);
-    CLI::App* check = profile->add_subcommand("check", "Exit 0 only if a profile is usable");
-    CLI::Option* checked = check->add_option("FILE", "A Volatility 3 ISF profile")->required();
-    check->callback([checked] {
-        usable_profile(checked);
-        fmt::print("The profile is usable.\n");
-    });
-
-    CLI::App* import = profile->add_subcommand("import", "Keep only what Vesper uses of a profile");
-    CLI::Option* source = import->add_option("FILE", "A Volatility 3 ISF profile")->required();
-    CLI::Option* out = import->add_option("--out", "Where to write the result")->required();
-    import->callback([source, out] { replace_file(out->as<std::string>(), usable_profile(source).used());
-});
-} // namespace
+void add_inspect_command(CLI::App& app) {
+    const auto options = std::make_shared<InspectOptions>();
+    CLI::App* command = app.add_subcommand("inspect", "List a guest's processes, modules and executable regions");
+    CLI::App* source = command->add_option_group("What to inspect")->require_option(1);
+    source->add_option("GUEST", options->guest, "A running guest's name or UUID. It is paused meanwhile");
+    source->add_option("--memory", options->memory, "A raw image of a Windows guest's physical memory");
+    source->add_option("--image", options->image, "A PE file, for its sections, exports and imports");
+    command->add_option("--profile", options->profile, "A profile, or a folder of them")->capture_default_str();
+    command->add_flag("--json", options->json, "Print JSON");
+    command->callback([options] { inspect(*options); });
+}
 
 int run(int argc, char** argv) {
     CLI::App app("Vesper protects applications in Xen guests, from outside the guest.", "vesper");
@@ -57,6 +65,7 @@ int run(int argc, char** argv) {
     app.require_subcommand(1);
     add_policy_commands(app);
     add_profile_commands(app);
+    add_inspect_command(app);
     try {
         app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {

@@ -20,7 +20,7 @@ constexpr int liveness_check_ms = 1000;
 struct Options {
     std::string guest;
     std::string policy;
-    std::string profile;
+    std::string profile = default_profiles;
     std::string alerts = "-";
     std::string counters;
     std::string agent = "on";
@@ -72,10 +72,10 @@ void serve(const Domain& domain, Session& session, const Options& options, int s
 
 void protect(const Options& options) {
     const Policy policy = load_policy(options.policy);
-    Profile profile = Profile::load(options.profile);
-    check_profile(profile);
+    Profiles profiles(options.profile);
     AlertLog alerts(options.alerts);
     const Domain domain(options.guest);
+    domain.require_altp2m();
     if (!policy.covers(domain.name(), domain.uuid())) {
         throw Error("guest {}: {} does not cover it; add it to `guests` there", domain.name(),
                     options.policy);
@@ -83,7 +83,7 @@ void protect(const Options& options) {
 
     const int signals = take_signals();
     {
-        Session session(domain, policy, profile, alerts, options.agent == "on");
+        Session session(domain, policy, profiles, alerts, options.agent == "on");
         spdlog::info("guest {}: protected, with the agent {}", domain.name(),
                      session.counters().agent ? "on" : "off");
         save_counters(session, options.counters);
@@ -109,8 +109,7 @@ int run(int argc, char** argv) {
     app.set_version_flag("--version", VESPER_VERSION);
     app.add_option("--guest", options.guest, "The guest's name or UUID")->required();
     app.add_option("--policy", options.policy, "The YAML policy")->required();
-    app.add_option("--profile", options.profile, "The ISF profile of the guest's kernel")
-        ->required();
+    app.add_option("--profile", options.profile, "The ISF profile of the guest's kernel, or a folder of imported ones")->capture_default_str();
     app.add_option("--alerts", options.alerts, "Append alerts here, not to standard output");
     app.add_option("--counters", options.counters,
                    "Write counters here once attached, on SIGUSR1, and at the end");

@@ -17,7 +17,7 @@ using SpaceId = Number<struct AddressSpace>;
 struct ProcessInfo {
     SpaceId space; // Zero for a kernel thread.
     uint32_t pid = 0;
-    std::string executable;
+    std::string executable; // Empty if the guest has paged it out.
     std::string started_as; // The path that was run, if that was a link or a script.
 };
 
@@ -27,6 +27,7 @@ struct File {
     uint64_t serial = 0; // Tells apart the files that have had one handle.
     uint64_t size = 0;
     uint64_t modified = 0;
+    bool laid_out = false; // Its pages are those of the loaded image, not of the file on disk.
 
     bool same_as(const File& other) const {
         return handle == other.handle && serial == other.serial;
@@ -76,7 +77,10 @@ struct Act {
         write_file,    // To the file behind a module.
         replace_page,  // Other content has appeared at a guarded address.
         write_remote,  // By another process.
-        set_registers, // By another process.
+        set_registers, // By another process, as are the rest.
+        start_thread,
+        queue_apc,
+        map_section,
     };
 
     Kind kind = Kind::execute;
@@ -84,6 +88,7 @@ struct Act {
     Va address;
     std::string module; // Empty if the address is in none.
     uint64_t module_offset = 0;
+    std::string symbol; // The export at or before the address, if that is known.
     std::optional<ProcessInfo> source;
     Va instruction;
     bool can_be_dropped = true;

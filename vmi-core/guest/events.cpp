@@ -3,7 +3,9 @@
 
 #include "base/error.hpp"
 #include "guest/session.hpp"
+#include "memory/virtual_memory.hpp"
 #include "trap/faults.hpp"
+#include "vesper/hello.h"
 
 namespace vesper {
 
@@ -64,12 +66,14 @@ void Session::on_access(Event& event) {
         } else if (loan_.covers(event)) {
             loan_.allow_write(event);
         }
-    } else if (hooks_.handle_access(event) || !includes(event.attempted, Access::w)) {
+    } else if (hooks_.shadows(frame)) {
+        on_hooked_frame(event);
+    } else if (!includes(event.attempted, Access::w)) {
         // A read can only be of a table that another vCPU is stepping on. It will try again.
     } else if (mirror_.watches(frame)) {
         on_table_write(event);
     } else if (const Action action = processes_.on_write(event); action == Action::audit) {
-        stepper_.step(event, frame, Access::w);
+        stepper_.step(event, frame, Access::w, [this, frame] { processes_.after_write(frame); });
     } else {
         event.reply.drop_write = action != Action::allow;
     }
@@ -90,11 +94,21 @@ void Session::on_execute(Event& event) {
         // A loan is of the whole frame, so not to a process that must not run it at another
         // address.
         if (event.user_mode && (process == nullptr || !process->denies_execution(frame)) &&
-            loan_.lend(event, process != nullptr ? process->info().space.value : 0)) {
+            loan_.lend(event, frame, process != nullptr ? process->info().space.value : Loan::unprotected)) {
             return;
         }
     }
     stepper_.step(event, frame, Access::x);
+}
+
+void Session::on_hooked_frame(Event& event) {
+    const Va rip = event.registers.rip;
+    const auto code = VirtualMemory(memory_, frame_in(event.cr3)).find(rip);
+    const bool can_borrow = event.attempted == Access::r && !event.user_mode && !stepper_.stepping(event) && code &&
+                            rights_.allowed(frame_of(*code)) == Access::rwx && page_of(rip) == page_of(rip + longest_instruction);
+    if (!can_borrow || !loan_.lend(event, frame_of(*code), Loan::kernel)) {
+        hooks_.handle_access(event);
+    }
 }
 
 void Session::on_table_write(Event& event) {
@@ -132,6 +146,10 @@ void Session::on_breakpoint(Event& event) {
 }
 
 void Session::on_call(Event& event) {
+    if (event.registers.gpr[r8] == VESPER_CALL_MAGIC && !event.user_mode && !(agent_ && event.view == VESPER_AGENT_VIEW)) {
+        on_driver_call(event);
+        return;
+    }
     const auto write = agent_ ? agent_->forwarded(event) : std::nullopt;
     if (write && mirror_.watches(frame_of(write->entry))) {
         counters_.forwarded++;

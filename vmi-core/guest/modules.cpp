@@ -1,18 +1,10 @@
 #include "guest/modules.hpp"
 
-#include <cstring>
-
-#include "memory/virtual_memory.hpp"
-
 namespace vesper {
 namespace {
 
 // Modules that no process has loaded are kept until there are this many in all.
 constexpr size_t cache_limit = 512;
-
-struct NotResident {
-    uint64_t offset;
-};
 
 bool is_loaded(const std::shared_ptr<Module>& module) {
     return module.use_count() > 1;
@@ -22,41 +14,35 @@ bool is_loaded(const std::shared_ptr<Module>& module) {
 
 Modules::Lookup Modules::find(const Region& region) {
     const File& file = region.file;
+    std::shared_ptr<Module>* kept = nullptr;
     if (const auto known = modules_.find(file.handle); known != modules_.end()) {
-        const auto& module = known->second;
-        const bool intact =
-            !module->changed && module->rewritten.empty() && module->file.modified == file.modified;
+        auto& module = known->second;
+        const bool same = module->file.same_as(file);
+        const bool intact = !module->changed && module->rewritten.empty() && module->file.modified == file.modified;
         if (!intact) {
             check_users(*module);
         }
-        // Once nobody has it loaded, a file that was written is simply a different library.
-        if (module->file.same_as(file) && (intact || is_loaded(module))) {
-            module->last_used = ++clock_;
+        module->last_used = ++clock_;
+        if (same && is_loaded(module)) {
             return {module, std::nullopt};
         }
-        forget(file.handle);
+        // Once nobody has it loaded, a file that was written is simply a different library.
+        kept = same && intact ? &module : nullptr;
     }
-    return read(region);
-}
 
-Modules::Lookup Modules::read(const Region& region) {
-    const FileReader from_cache = [&](uint64_t offset, std::span<uint8_t> bytes) {
-        while (!bytes.empty()) {
-            const auto frame = system_.frame_of_page(region.file, offset / page_size);
-            if (!frame) {
-                throw NotResident{offset};
-            }
-            const size_t part = std::min(bytes.size(), page_size - offset % page_size);
-            std::memcpy(bytes.data(), &page_at(memory_, *frame)[offset % page_size], part);
-            offset += part;
-            bytes = bytes.subspan(part);
-        }
-    };
     std::optional<Image> image;
     try {
-        image = read_image(from_cache, region.file.size);
+        image = read_image(resident_file(system_, memory_, file));
     } catch (const NotResident& header) {
         return {nullptr, header.offset};
+    }
+    // A handle and serial can come round again, so the headers decide.
+    if (kept != nullptr && (*kept)->image == image) {
+        (*kept)->path = system_.path_of(region);
+        return {*kept, std::nullopt};
+    }
+    if (modules_.contains(file.handle)) {
+        forget(file.handle);
     }
     if (!image) {
         return {};

@@ -57,7 +57,6 @@ public:
     void clear();
 
 private:
-    Lookup read(const Region& region);
     void forget(uint64_t handle);
     void trim();
 

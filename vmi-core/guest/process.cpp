@@ -1,5 +1,6 @@
 #include "guest/process.hpp"
 
+#include "image/pe.hpp"
 #include "memory/virtual_memory.hpp"
 #include "trap/faults.hpp"
 
@@ -13,47 +14,71 @@ constexpr unsigned retry_limit = 256;
 } // namespace
 
 Process::Process(const Services& services, ProcessInfo info, const App& app)
-    : guest_(services), info_(std::move(info)), app_(app),
-      roots_(services.system.roots(info_.space)), space_(services.mirror, *this) {}
+    : guest_(services), info_(std::move(info)), app_(app), space_(services.mirror, *this) {}
 
-void Process::start(const Process* parent) {
-    if (parent != nullptr) {
-        marks_ = parent->marks_.clone();
-        contents_ = parent->contents_;
-        exposed_ = parent->exposed_;
-        for (const Span& span : marks_.within(user_range)) {
-            // Another thread may have finished loading a library since the memory was copied.
-            if (span.kind == Memory::import_table && !span.loaded->reprotected &&
-                region_at(span.range.begin).value_or(Region{}).writable) {
-                span.loaded->sealed = false;
-                unmark(span.range);
-            } else {
-                publish(span);
-            }
-        }
-    } else {
-        discover(user_range);
+void Process::start(Loader loader) {
+    for (const Region& region : guest_.system.regions(info_.space, user_range)) {
+        mark_module(region, loader);
     }
-    for (const Gfn root : roots_) {
-        space_.watch(root);
+    watch_roots();
+}
+
+void Process::start_as_fork_of(const Process& parent) {
+    marks_ = parent.marks_.clone();
+    contents_ = parent.contents_;
+    exposed_ = parent.exposed_;
+    for (const Span& span : marks_.within(user_range)) {
+        // Another thread may have finished loading a library since the memory was copied.
+        if (span.kind == Memory::import_table && !span.loaded->reprotected &&
+            region_at(span.range.begin).value_or(Region{}).writable) {
+            span.loaded->sealed = false;
+            unmark(span.range);
+        } else {
+            publish(span);
+        }
+    }
+    watch_roots();
+}
+
+void Process::watch_roots() {
+    std::vector<Gfn> roots = guest_.system.roots(info_.space);
+    if (roots != roots_) {
+        space_.unwatch();
+        denied_.drop(user_range);
+        roots_ = std::move(roots);
+        for (const Gfn root : roots_) {
+            space_.watch(root);
+        }
     }
 }
 
-Act Process::act_on(const Span& span, Va address, Act::Kind kind) {
+bool Process::is_loading(const Event& event, const Span& span, Va address) const {
+    const auto writer = event.user_mode ? marks_.at(event.registers.rip) : std::nullopt;
+    return guest_.system.is_loading(event, info_.space, span.loaded->module->file, span.loaded->base,
+                                    address, writer ? writer->loaded->module->path : "");
+}
+
+Act Process::act_on(const Span& span, Va address, Act::Kind kind) const {
     Act act;
     act.kind = kind;
     act.memory = span.kind;
     act.address = address;
     act.module = span.loaded->module->path;
     act.module_offset = address - span.loaded->base;
+    try {
+        if (const auto pe = PeFile::open(resident_file(guest_.system, guest_.memory, span.loaded->module->file))) {
+            act.symbol = pe->symbol_at(act.module_offset);
+        }
+    } catch (const NotResident&) { // NOLINT(bugprone-empty-catch): the alert does without.
+    }
     return act;
 }
 
-std::optional<Act> Process::write_to_marks(Range range) {
+std::optional<Act> Process::write_to_marks(const Event& event, Range range) {
     for (const Span& span : marks_.within(range)) {
         for (const Region& region : guest_.system.regions(info_.space, span.range)) {
             const Va address = std::max(region.range.begin, span.range.begin);
-            if (const auto live = live_span(address, region)) {
+            if (const auto live = live_span(address, region); live && !is_loading(event, *live, address)) {
                 return act_on(*live, address, Act::Kind::write);
             }
         }
@@ -128,13 +153,13 @@ Memory Process::kind_of(const Event& event, Va address, const std::optional<Regi
     return stack ? Memory::stack : Memory::private_memory;
 }
 
-std::optional<Action> Process::on_write(const Event& event) {
+Action Process::on_write(const Event& event) {
     const Gfn frame = event.frame();
     while (const auto page = copies_.page_with(frame)) {
         // Withdraw the frame before looking, or the agent could map it just after we looked.
         copies_.drop(page_range(*page));
         publish(marks_.at(*page).value().cut_to(page_range(*page)));
-        const auto mapped = VirtualMemory(guest_.memory, roots_.front()).find(*page);
+        const auto mapped = roots_.empty() ? std::nullopt : VirtualMemory(guest_.memory, roots_.front()).find(*page);
         const auto span = mapped && frame_of(*mapped) == frame ? live_span(*page, region_at(*page))
                                                                : std::nullopt;
         if (!span) {
@@ -143,16 +168,22 @@ std::optional<Action> Process::on_write(const Event& event) {
         copies_.put(*page, guest_.rights.deny(frame, Access::w));
         publish(span->cut_to(page_range(*page)));
 
-        Act act = act_on(*span, *page + event.physical.value % page_size, Act::Kind::write);
+        const Va address = *page + event.physical.value % page_size;
+        if (is_loading(event, *span, address)) {
+            return Action::audit;
+        }
+        Act act = act_on(*span, address, Act::Kind::write);
         act.source = guest_.system.current(event);
         act.instruction = event.registers.rip;
-        const Action action = guest_.enforcer.enforce(app_, info_, act);
-        if (action < Action::block) {
-            contents_[*page].patched = true;
-        }
-        return action;
+        return guest_.enforcer.enforce(app_, info_, act);
     }
-    return std::nullopt;
+    return Action::allow;
+}
+
+void Process::after_write(Gfn frame) {
+    if (const auto page = copies_.page_with(frame)) {
+        contents_[*page].bytes = std::make_shared<Page>(page_at(guest_.memory, frame));
+    }
 }
 
 void Process::on_file_write(const Module& module, uint64_t page, const Event& event) {

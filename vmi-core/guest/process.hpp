@@ -24,8 +24,14 @@ public:
     };
 
     Process(const Services& services, ProcessInfo info, const App& app);
-    // Begins protection. `parent` is the process that this one was just forked from, if it was.
-    void start(const Process* parent);
+    // Whether the loader may have yet to fill a module's import tables when we meet it.
+    enum class Loader { at_work, done };
+
+    // Each begins protection.
+    void start(Loader loader);
+    void start_as_fork_of(const Process& parent);
+    // Follows its root tables to where they are now.
+    void watch_roots();
 
     const ProcessInfo& info() const { return info_; }
     const App& app() const { return app_; }
@@ -33,20 +39,18 @@ public:
     // Whether a marked page may be writable, and so could be handed to a device.
     bool exposed() const { return exposed_; }
 
-    // Marks the executable mappings of `range`, or one that is about to be made.
-    void discover(Range range);
     void mapping_code(const Region& region);
     void reprotecting(Range range, bool writable);
 
     // The act, if there is one, of writing to the marked pages of a range.
-    std::optional<Act> write_to_marks(Range range);
+    std::optional<Act> write_to_marks(const Event& event, Range range);
 
     // Returns false if the fault is not on a page that this process is denied.
     bool on_execute(Event& event);
     bool denies_execution(Gfn frame) const { return denied_.page_with(frame).has_value(); }
-    // The verdict on a write to a frame. Nothing if that is not, or no longer, a guarded page of
-    // ours.
-    std::optional<Action> on_write(const Event& event);
+    // The verdict on a write to a frame, as Processes::on_write gives it.
+    Action on_write(const Event& event);
+    void after_write(Gfn frame);
 
     // Whether the module is still loaded. This may find that it is not.
     bool has_loaded(const Module& module);
@@ -58,12 +62,12 @@ private:
     struct Content {
         std::shared_ptr<const Page> bytes;
         bool refused = false; // What is there now must not run.
-        bool patched = false; // A write was let through, so there is nothing to compare with.
+
     };
 
     // process_marks.cpp
     std::optional<Region> region_at(Va address) const;
-    void mark_module(const Region& region);
+    void mark_module(const Region& region, Loader loader);
     void seal_if_read_only(const std::shared_ptr<LoadedModule>& loaded);
     void add_span(const Span& span);
     void publish(const Span& span);
@@ -82,7 +86,8 @@ private:
     const Page* original_of(const Span& span, Va page) const;
 
     // process.cpp
-    static Act act_on(const Span& span, Va address, Act::Kind kind);
+    Act act_on(const Span& span, Va address, Act::Kind kind) const;
+    bool is_loading(const Event& event, const Span& span, Va address) const;
     Memory kind_of(const Event& event, Va address, const std::optional<Region>& region) const;
     bool fetch_header(Event& event, const Region& region);
     bool guards_hooks() const { return app_.action(Protection::hooks) != Action::allow; }

@@ -23,21 +23,15 @@ std::optional<Region> Process::region_at(Va address) const {
     return found.empty() ? std::nullopt : std::optional(found.front());
 }
 
-void Process::discover(Range range) {
-    for (const Region& region : guest_.system.regions(info_.space, range)) {
-        mark_module(region);
-    }
-}
-
 void Process::mapping_code(const Region& region) {
     // A library that is loaded again at its old address must start unsealed.
     for (const Span& span : marks_.within(region.range)) {
         check_loaded(span.loaded);
     }
-    mark_module(region);
+    mark_module(region, Loader::at_work);
 }
 
-void Process::mark_module(const Region& region) {
+void Process::mark_module(const Region& region, Loader loader) {
     const bool may_be_code = region.backing == Region::Backing::file && region.executable;
     const auto module = may_be_code ? guest_.modules.find(region).module : nullptr;
     if (!module) {
@@ -60,7 +54,9 @@ void Process::mark_module(const Region& region) {
         add_span({{begin, begin + part.size()}, Memory::module_code, loaded, part.begin});
         loaded->reprotected = loaded->reprotected || region.writable;
         exposed_ = exposed_ || (region.writable && guards_hooks());
-        seal_if_read_only(loaded);
+        if (loader == Loader::done) {
+            seal_if_read_only(loaded);
+        }
     }
 }
 
@@ -80,6 +76,12 @@ void Process::seal_if_read_only(const std::shared_ptr<LoadedModule>& loaded) {
 void Process::reprotecting(Range range, bool writable) {
     if (!guards_hooks()) {
         return;
+    }
+    // Where mapping a module is not told of, this is the first that we hear of it.
+    for (const Region& region : guest_.system.regions(info_.space, range)) {
+        if (marks_.within(region.range).empty()) {
+            mark_module(region, Loader::at_work);
+        }
     }
     for (const Span& span : marks_.within(range)) {
         if (check_loaded(span.loaded)) {

@@ -42,7 +42,7 @@ bool Process::admit(Va page, Gfn frame, bool executable) {
     const auto region = region_at(page);
     auto span = live_span(page, region);
     if (region && executable && !(span && span->is_mapped_by(*region))) {
-        mark_module(*region);
+        mark_module(*region, Loader::done);
         span = live_span(page, region);
     }
     if (!span || !region) {
@@ -130,10 +130,10 @@ bool Process::admit_copy(const Span& span, Va page, Gfn frame, bool in_place) {
     Content& content = contents_[page];
     const Page* original = original_of(span, page);
     const Page* expected = content.bytes ? content.bytes.get() : original;
-    if (code && expected == nullptr && !content.patched) {
+    if (code && expected == nullptr) {
         return false;
     }
-    const bool differs = !content.patched && expected != nullptr && actual != *expected &&
+    const bool differs = expected != nullptr && actual != *expected &&
                          (original == nullptr || actual != *original);
     if (differs || !in_place) {
         Act act = act_on(span, page, Act::Kind::replace_page);
@@ -146,7 +146,7 @@ bool Process::admit_copy(const Span& span, Va page, Gfn frame, bool in_place) {
         const bool restorable = in_place && ownership == System::Ownership::exclusive;
         act.can_be_dropped = restorable || code;
         if (guest_.enforcer.enforce(app_, info_, act) < Action::block) {
-            content.patched = true;
+            content.bytes = nullptr;
         } else if (restorable) {
             actual = *expected;
         } else {

@@ -37,7 +37,7 @@ Process* Processes::running(const Event& event) const {
     return found == by_root_.end() ? nullptr : found->second;
 }
 
-void Processes::adopt(const ProcessInfo& info, const App* app, const Process* parent) {
+void Processes::adopt(const ProcessInfo& info, const App* app, const std::function<void(Process&)>& start) {
     ended(info.space); // We may have met it half made, when we attached.
     if (app == nullptr) {
         return;
@@ -45,10 +45,8 @@ void Processes::adopt(const ProcessInfo& info, const App* app, const Process* pa
     try {
         auto made = std::make_unique<Process>(guest_, info, *app);
         Process& process = *processes_.emplace(info.space, std::move(made)).first->second;
-        for (const Gfn root : process.roots()) {
-            by_root_[root] = &process;
-        }
-        process.start(parent);
+        start(process);
+        index_roots(process);
         counters_.processes_started++;
         spdlog::debug("protecting {:?} (pid {}) as {}", info.executable, info.pid, app->name);
     } catch (const GuestFault& fault) {
@@ -58,9 +56,23 @@ void Processes::adopt(const ProcessInfo& info, const App* app, const Process* pa
     }
 }
 
+void Processes::adopt(const ProcessInfo& info, Process::Loader loader) {
+    if (info.executable.empty()) {
+        guest_.enforcer.gap(fmt::format("the path of pid {} is paged out, so the policy cannot be "
+                                        "applied to it; restart it if it should be protected", info.pid));
+    }
+    adopt(info, policy_.app_for(info), [&](Process& process) { process.start(loader); });
+}
+
+void Processes::index_roots(Process& process) {
+    for (const Gfn root : process.roots()) {
+        by_root_[root] = &process;
+    }
+}
+
 void Processes::adopt_running() {
     for (const ProcessInfo& process : guest_.system.processes()) {
-        started(process);
+        adopt(process, Process::Loader::done);
     }
 }
 
@@ -70,12 +82,12 @@ void Processes::clear() {
 }
 
 void Processes::started(const ProcessInfo& process) {
-    adopt(process, policy_.app_for(process), nullptr);
+    adopt(process, Process::Loader::at_work);
 }
 
 void Processes::forked(SpaceId parent, const ProcessInfo& child) {
     if (const Process* process = find(parent)) {
-        adopt(child, &process->app(), process);
+        adopt(child, &process->app(), [&](Process& fork) { fork.start_as_fork_of(*process); });
     }
 }
 
@@ -84,6 +96,14 @@ void Processes::ended(SpaceId space) {
         for (const Gfn root : entry.mapped()->roots()) {
             by_root_.erase(root);
         }
+    }
+}
+
+void Processes::roots_moved() {
+    by_root_.clear();
+    for (const auto& [space, process] : processes_) {
+        process->watch_roots();
+        index_roots(*process);
     }
 }
 
@@ -114,7 +134,7 @@ Action Processes::decide_remote(const Event& event, SpaceId target, Act act) {
 
 Action Processes::writing(const Event& event, SpaceId target, Range range) {
     Process* process = find(target);
-    auto patch = process != nullptr ? process->write_to_marks(range) : std::nullopt;
+    auto patch = process != nullptr ? process->write_to_marks(event, range) : std::nullopt;
 
     Act remote = patch.value_or(Act{});
     remote.kind = Act::Kind::write_remote;
@@ -128,10 +148,10 @@ Action Processes::writing(const Event& event, SpaceId target, Range range) {
     return guest_.enforcer.decide(process->app(), process->info(), *patch);
 }
 
-Action Processes::setting_registers(const Event& event, SpaceId target) {
+Action Processes::intruding(const Event& event, SpaceId target, Act::Kind kind) {
     Act act;
-    act.kind = Act::Kind::set_registers;
-    act.memory = Memory::registers;
+    act.kind = kind;
+    act.memory = kind == Act::Kind::set_registers ? Memory::registers : Memory::any;
     return decide_remote(event, target, act);
 }
 
@@ -141,9 +161,15 @@ Action Processes::on_write(const Event& event) {
         action = on_module_write(event, *owner);
     }
     for (const auto& [space, process] : processes_) {
-        action = std::max(action, process->on_write(event).value_or(Action::allow));
+        action = std::max(action, process->on_write(event));
     }
     return action;
+}
+
+void Processes::after_write(Gfn frame) {
+    for (const auto& [space, process] : processes_) {
+        process->after_write(frame);
+    }
 }
 
 Action Processes::on_module_write(const Event& event, const Modules::Owner& owner) {

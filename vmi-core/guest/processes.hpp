@@ -21,22 +21,27 @@ public:
     // What to do with a write to a frame that is neither a table nor hooked. `allow` means that the
     // frame is no longer guarded, and `audit` that this one write may go through its guard.
     Action on_write(const Event& event);
+    // Such a write has gone through.
+    void after_write(Gfn frame);
 
     void started(const ProcessInfo& process) override;
     void forked(SpaceId parent, const ProcessInfo& child) override;
     void ended(SpaceId space) override;
+    void roots_moved() override;
     void mapping_code(SpaceId space, const Region& region) override;
     void reprotecting(SpaceId space, Range range, bool writable) override;
     void retiming(const File& file) override { guest_.modules.distrust(file); }
     Action writing(const Event& event, SpaceId target, Range range) override;
-    Action setting_registers(const Event& event, SpaceId target) override;
+    Action intruding(const Event& event, SpaceId target, Act::Kind kind) override;
 
     // Call at the end of every event.
     void settle();
 
 private:
     Process* find(SpaceId space) const;
-    void adopt(const ProcessInfo& info, const App* app, const Process* parent);
+    void adopt(const ProcessInfo& info, const App* app, const std::function<void(Process&)>& start);
+    void adopt(const ProcessInfo& info, Process::Loader loader);
+    void index_roots(Process& process);
     Action decide_remote(const Event& event, SpaceId target, Act act);
     std::vector<Process*> users_of(const Module& module);
     Action on_module_write(const Event& event, const Modules::Owner& owner);

@@ -6,6 +6,7 @@
 #include <spdlog/spdlog.h>
 
 #include "base/error.hpp"
+#include "vesper/hello.h"
 
 namespace vesper {
 namespace {
@@ -13,13 +14,13 @@ namespace {
 constexpr auto drain_interval = std::chrono::milliseconds(2);
 constexpr auto drain_patience = std::chrono::seconds(5);
 
-std::unique_ptr<System> find_system_in(const Domain& domain, Profile& profile,
-                                       PhysicalMemory& memory) {
+std::unique_ptr<System> find_system_in(const Domain& domain, Profiles& profiles, PhysicalMemory& memory, AlertLog& alerts) {
     const std::vector<CpuState> cpus = domain.cpus();
     try {
-        return find_system(profile, memory, cpus);
+        return find_system(profiles, memory, cpus);
     } catch (const Error& error) {
-        throw Error("guest {}: {}", domain.name(), error.what());
+        alerts.raise_gap({domain.name(), domain.uuid()}, fmt::format("the guest is unprotected: {}", error.what()));
+        throw Error("guest {} is unprotected: {}", domain.name(), error.what());
     }
 }
 
@@ -33,12 +34,11 @@ Lease::MakeView hidden_view(Altp2m& altp2m) {
 
 } // namespace
 
-Session::Session(const Domain& domain, const Policy& policy, Profile& profile, AlertLog& alerts,
+Session::Session(const Domain& domain, const Policy& policy, Profiles& profiles, AlertLog& alerts,
                  bool use_agent)
     : domain_(domain), alerts_(alerts), memory_(domain), pause_(std::in_place, domain),
-      system_(find_system_in(domain, profile, memory_)), monitor_(domain), annex_(domain, memory_),
-      altp2m_(domain), agent_(use_agent ? install_agent() : nullptr),
-      door_(agent_ ? system_->open_door(agent_->gate_frame(), agent_->gate_entry()) : nullptr),
+      system_(find_system_in(domain, profiles, memory_, alerts)), monitor_(domain), annex_(domain, memory_),
+      altp2m_(domain), agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_, memory_) : nullptr),
       rights_(altp2m_.guest_view()), mirror_(memory_, rights_, filter_of(agent_)),
       writer_(memory_, mirror_, filter_of(agent_)),
       stepper_(hidden_view(altp2m_), altp2m_.guest_view().id()),
@@ -54,11 +54,14 @@ Session::Session(const Domain& domain, const Policy& policy, Profile& profile, A
                   },
               .offload =
                   [this](Va rip, uint8_t rest, vesper_hook_filter filter) {
-                      return agent_ && agent_->tables().add_hook(rip, rest, filter);
+                      return door_ && agent_->tables().add_hook(rip, rest, filter);
                   }}),
       enforcer_(*system_, alerts, {domain.name(), domain.uuid()}),
       modules_(*system_, memory_, rights_),
       processes_({*system_, memory_, rights_, mirror_, modules_, enforcer_}, policy, counters_) {
+    if (agent_ && !system_->needs_driver()) {
+        open_gate(Va{});
+    }
     system_->install(hooks_, processes_);
     processes_.adopt_running();
     mirror_.commit();
@@ -68,21 +71,56 @@ Session::Session(const Domain& domain, const Policy& policy, Profile& profile, A
 }
 
 // Protection is the same without the agent, so a guest that cannot have one is only told so.
-std::unique_ptr<Agent> Session::install_agent() {
+bool Session::open_gate(Va offered) {
+    std::string cause = "the host's CPU has no #VE, or RDTSCP does not tell the guest's CPUs apart";
     try {
-        auto agent =
-            std::make_unique<Agent>(domain_, altp2m_, annex_, memory_, system_->gate_site());
-        if (agent->arm()) {
-            return agent;
+        const GateSite site = system_->gate_site(offered);
+        if (site.lent_frame && rights_.allowed(*site.lent_frame) != Access::rwx) {
+            throw GuestFault("the page that its driver offers is in use");
         }
-        spdlog::warn("guest {}: no agent, so protection is slower: the host's CPU has no #VE, or "
-                     "RDTSCP does not tell the guest's CPUs apart",
-                     domain_.name());
+        door_ = system_->open_door(site, agent_->place(site));
+        if (agent_->arm()) {
+            return true;
+        }
     } catch (const GuestFault& fault) {
-        spdlog::warn("guest {}: no agent, so protection is slower: {}", domain_.name(),
-                     fault.what());
+        cause = fault.what();
     }
-    return nullptr;
+    spdlog::warn("guest {}: no agent, so protection is slower: {}", domain_.name(), cause);
+    close_gate();
+    return false;
+}
+
+void Session::close_gate() {
+    agent_->disarm();
+    door_.reset();
+    agent_->unplace();
+}
+
+// See vesper/hello.h. Only the driver that has the gate may take it away.
+void Session::on_driver_call(Event& event) {
+    auto& gpr = event.registers.gpr;
+    const Va page{gpr[r10]};
+    const bool has_gate = door_ && agent_->site().page == page;
+    bool done = false;
+    if (gpr[r9] == VESPER_CALL_HELLO && (door_ || hellos_left_ == 0)) {
+        done = has_gate && agent_->armed();
+    } else if (gpr[r9] == VESPER_CALL_HELLO && agent_ && system_->needs_driver()) {
+        const Domain::Pause pause(domain_);
+        hellos_left_--;
+        done = open_gate(page);
+        if (done) {
+            spdlog::info("guest {}: its driver is there, so the agent is on", domain_.name());
+        }
+    } else if (has_gate && system_->needs_driver()) {
+        const Domain::Pause pause(domain_);
+        done = gpr[r9] == VESPER_CALL_DISARM || gpr[r9] == VESPER_CALL_GOODBYE;
+        if (gpr[r9] == VESPER_CALL_DISARM) {
+            agent_->disarm();
+        } else if (done) {
+            close_gate();
+        }
+    }
+    gpr[r8] = done ? VESPER_CALL_DONE : VESPER_CALL_REFUSED;
 }
 
 Session::~Session() {
@@ -100,7 +138,10 @@ Session::~Session() {
 void Session::wind_down() {
     pause_.emplace(domain_);
     serve_waiting();
-    hooks_.disable_all();
+    hellos_left_ = 0;
+    while (!system_->stop() && domain_.running()) {
+        run_briefly();
+    }
     if (agent_) {
         agent_->disarm();
     }
@@ -124,11 +165,15 @@ void Session::wind_down() {
             spdlog::warn("guest {}: cannot detach until it runs; is it paused?", domain_.name());
             patient = false;
         }
-        pause_.reset();
-        std::this_thread::sleep_for(drain_interval);
-        pause_.emplace(domain_);
-        serve_waiting();
+        run_briefly();
     }
+}
+
+void Session::run_briefly() {
+    pause_.reset();
+    std::this_thread::sleep_for(drain_interval);
+    pause_.emplace(domain_);
+    serve_waiting();
 }
 
 void Session::serve() {
@@ -140,7 +185,7 @@ Counters Session::counters() const {
     Counters counters = counters_;
     if (agent_) {
         const Agent::Counters agent = agent_->counters();
-        counters.agent = true;
+        counters.agent = agent_->armed();
         counters.agent_walks = agent.walks;
         counters.agent_writes = agent.writes;
         counters.agent_hooks = agent.hooks;

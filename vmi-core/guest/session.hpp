@@ -4,6 +4,7 @@
 #include "agent/agent.hpp"
 #include "guest/processes.hpp"
 #include "memory/table_writer.hpp"
+#include "os/discovery.hpp"
 #include "trap/loan.hpp"
 #include "xen/monitor.hpp"
 
@@ -12,7 +13,7 @@ namespace vesper {
 // Protects a guest for as long as it exists. If the constructor throws, the guest is as it was.
 class Session {
 public:
-    Session(const Domain& domain, const Policy& policy, Profile& profile, AlertLog& alerts,
+    Session(const Domain& domain, const Policy& policy, Profiles& profiles, AlertLog& alerts,
             bool use_agent);
     ~Session();
     Session(const Session&) = delete;
@@ -26,7 +27,10 @@ public:
 
 private:
     // session.cpp
-    std::unique_ptr<Agent> install_agent();
+    bool open_gate(Va offered);
+    void close_gate();
+    void on_driver_call(Event& event);
+    void run_briefly();
     void wind_down();
 
     // events.cpp
@@ -34,6 +38,7 @@ private:
     void handle(Event& event);
     void on_access(Event& event);
     void on_execute(Event& event);
+    void on_hooked_frame(Event& event);
     void on_table_write(Event& event);
     void on_breakpoint(Event& event);
     void on_call(Event& event);
@@ -50,16 +55,17 @@ private:
     Annex annex_;
     Altp2m altp2m_;
     std::unique_ptr<Agent> agent_;
-    std::unique_ptr<System::Door> door_;
     Rights rights_;
     Mirror mirror_;
     TableWriter writer_;
     Stepper stepper_;
     Loan loan_;
     Hooks hooks_;
+    std::unique_ptr<System::Door> door_;
     Enforcer enforcer_;
     Modules modules_;
     Processes processes_;
+    unsigned hellos_left_ = 1024; // Each may cost a few frames of ours.
 };
 
 } // namespace vesper

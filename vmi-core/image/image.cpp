@@ -18,8 +18,7 @@ std::optional<Segment> ImageFile::pages(uint64_t address, uint64_t offset, uint6
                    pages_for(lead + std::min(size, size_ - offset)) * page_size};
 }
 
-std::optional<Image> read_image(const FileReader& read, uint64_t file_size) {
-    const ImageFile file(read, file_size);
+std::optional<Image> read_image(const ImageFile& file) {
     std::optional<Image> image = read_elf(file);
     if (!image) {
         image = read_pe(file);

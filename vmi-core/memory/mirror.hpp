@@ -42,6 +42,7 @@ public:
 
         // With KPTI a space has two roots, which share their lower tables.
         void watch(Gfn root);
+        void unwatch() { roots_.clear(); }
 
         // Sets the marks of consecutive pages, and returns whether any changed.
         bool mark(Va first, std::span<const uint64_t> marks);

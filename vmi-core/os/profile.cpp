@@ -12,6 +12,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t file_limit = size_t{256} << 20;
+constexpr int machine_x64 = 0x8664;
 constexpr int nesting_limit = 64;
 constexpr uint64_t largest_type = 1 << 24;
 
@@ -100,15 +101,12 @@ struct Profile::Data {
 };
 
 Profile Profile::load(const std::string& path) {
-    return {read_file(path, file_limit), path};
+    const std::string content = read_file(path, file_limit);
+    return {path.ends_with(".xz") ? unpack_xz(content, path, file_limit) : content, path};
 }
 
 Profile::Profile(std::string_view text, std::string origin)
     : data_(std::make_unique<Data>()), origin_(std::move(origin)) {
-    if (text.starts_with("\xfd"
-                         "7zXZ")) {
-        throw Error("{}: it is compressed; unpack it with `xz -dk` first", origin_);
-    }
     try {
         data_->all = Json::parse(text);
     } catch (const Json::parse_error& error) {
@@ -125,8 +123,9 @@ Profile::Profile(std::string_view text, std::string origin)
         throw Error("{}: it has no \"symbols\" and \"user_types\"; give a Volatility 3 ISF profile",
                     origin_);
     }
-    if (at(all, {"base_types", "pointer", "size"}) != 8) {
-        throw Error("{}: it is not for a 64-bit kernel; only x86-64 guests are supported", origin_);
+    const Json& machine = at(all, {"metadata", "windows", "pdb", "machine_type"});
+    if (at(all, {"base_types", "pointer", "size"}) != 8 || !(machine.is_null() || machine == machine_x64)) {
+        throw Error("{}: it is for another architecture; only x86-64 guests are supported", origin_);
     }
     for (const char* key : {"metadata", "base_types"}) {
         data_->used[key] = at(all, {key});
@@ -139,9 +138,30 @@ Profile::Profile(std::string_view text, std::string origin)
 Profile::Profile(Profile&&) noexcept = default;
 Profile::~Profile() = default;
 
+std::string Profile::windows_id() const {
+    const Json& pdb = at(data_->all, {"metadata", "windows", "pdb"});
+    if (pdb.is_null()) {
+        return {};
+    }
+    const Json& guid = at(pdb, {"GUID"});
+    const auto age = small_number(at(pdb, {"age"}));
+    // It becomes a file's name.
+    std::string digits = guid.is_string() ? guid.get<std::string>() : "";
+    std::ranges::transform(digits, digits.begin(), [](unsigned char c) { return std::toupper(c); });
+    if (!age || digits.size() != 32 || digits.find_first_not_of("0123456789ABCDEF") != std::string::npos) {
+        throw Error("{}: its PDB's GUID and age are not valid; generate the profile again", origin_);
+    }
+    return fmt::format("{}-{}", digits, *age);
+}
+
+bool Profile::has_symbol(const std::string& name) const {
+    const Json& address = at(data_->all, {"symbols", name, "address"});
+    return address.is_number_unsigned() && address != 0;
+}
+
 uint64_t Profile::symbol(const std::string& name) {
     const Json& address = at(data_->all, {"symbols", name, "address"});
-    if (!address.is_number_unsigned() || address == 0) {
+    if (!has_symbol(name)) {
         missing_.push_back(name);
         return 0;
     }
@@ -169,6 +189,39 @@ uint64_t Profile::offset(const std::string& type, const std::string& member) {
     data_->use_type(type);
     data_->used["user_types"][type]["fields"][member] = field;
     return field["offset"];
+}
+
+BitField Profile::bits(std::string type, const std::vector<std::string>& path) {
+    BitField field;
+    const size_t missing = missing_.size();
+    for (const std::string& member : path) {
+        field.offset += offset(type, member);
+        if (missing_.size() != missing) {
+            return field;
+        }
+        const Json& kind = at(data_->used, {"user_types", type, "fields", member, "type"});
+        const auto position = small_number(at(kind, {"bit_position"}));
+        const auto length = small_number(at(kind, {"bit_length"}));
+        if (&member != &path.back() && at(kind, {"name"}).is_string()) {
+            type = kind["name"];
+        } else if (&member == &path.back() && position && length > 0 && *position + *length <= 64) {
+            field.position = *position;
+            field.length = *length;
+        } else {
+            missing_.push_back(fmt::format("the type of {}.{}", type, member));
+            break;
+        }
+    }
+    return field;
+}
+
+uint64_t Profile::array_length(const std::string& type, const std::string& member) {
+    offset(type, member);
+    const auto count = small_number(at(data_->used, {"user_types", type, "fields", member, "type", "count"}));
+    if (!count) {
+        missing_.push_back(fmt::format("the length of {}.{}", type, member));
+    }
+    return count.value_or(0);
 }
 
 uint64_t Profile::size(const std::string& type) {

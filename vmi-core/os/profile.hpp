@@ -6,12 +6,23 @@
 
 namespace vesper {
 
+struct BitField {
+    uint64_t offset = 0;
+    unsigned position = 0;
+    unsigned length = 1;
+
+    uint64_t mask() const { return ~uint64_t{0} >> (64 - length) << position; }
+    // From the eight bytes at `offset`.
+    uint64_t in(uint64_t word) const { return (word & mask()) >> position; }
+};
+
 // A kernel's symbols and types, in Volatility 3's ISF.
 //
 // A look-up that finds nothing is noted and returns zero, so that one error can name all that is
 // missing. No result may be used before require_complete() has passed.
 class Profile {
 public:
+    // From JSON, which may be compressed with xz.
     static Profile load(const std::string& path);
     Profile(std::string_view text, std::string origin);
     Profile(Profile&&) noexcept;
@@ -19,11 +30,18 @@ public:
 
     const std::string& origin() const { return origin_; }
 
+    // The GUID and age of a Windows kernel's PDB, as GUID-AGE. Empty for any other profile.
+    std::string windows_id() const;
+
+    bool has_symbol(const std::string& name) const;
     uint64_t symbol(const std::string& name);
     // The bytes that a symbol is known to hold.
     std::string content(const std::string& symbol);
     // Also finds members of a type's anonymous structures and unions.
     uint64_t offset(const std::string& type, const std::string& member);
+    // A bit field, reached through named members: {"u", "Flags", "Private"}.
+    BitField bits(std::string type, const std::vector<std::string>& path);
+    uint64_t array_length(const std::string& type, const std::string& member);
     uint64_t size(const std::string& type);
     uint64_t constant(const std::string& enumeration, const std::string& name);
 

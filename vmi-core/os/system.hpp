@@ -6,7 +6,7 @@
 
 #include "base/descriptors.hpp"
 #include "facts/facts.hpp"
-#include "os/profile.hpp"
+#include "image/image.hpp"
 #include "trap/hooks.hpp"
 
 namespace vesper {
@@ -22,7 +22,10 @@ public:
     virtual void forked(SpaceId parent, const ProcessInfo& child) = 0;
     // A space will not run again, and its tables are still whole.
     virtual void ended(SpaceId space) = 0;
+    // Some spaces' root tables may have moved, or gone to swap.
+    virtual void roots_moved() = 0;
 
+    // A region that is not a file's stands for any module, anywhere in its range.
     virtual void mapping_code(SpaceId space, const Region& region) = 0;
     virtual void reprotecting(SpaceId space, Range range, bool writable) = 0;
     // A file's modification time is being set by hand, which could hide a write.
@@ -30,7 +33,7 @@ public:
 
     // On behalf of the event's process. The call fails on block, and the target also ends on kill.
     virtual Action writing(const Event& event, SpaceId target, Range range) = 0;
-    virtual Action setting_registers(const Event& event, SpaceId target) = 0;
+    virtual Action intruding(const Event& event, SpaceId target, Act::Kind kind) = 0;
 };
 
 // Any call may throw GuestFault. All take bounded time, whatever the guest's memory holds.
@@ -42,6 +45,8 @@ public:
     virtual void install(Hooks& hooks, Activity& activity) = 0;
     // Whether to also tell of pages being pinned for a device to write, which EPT does not see.
     virtual void watch_pinning(bool watch) = 0;
+    // Tells of nothing more. We may detach once this has returned true.
+    virtual bool stop() = 0;
 
     virtual std::vector<ProcessInfo> processes() const = 0;
     virtual ProcessInfo describe(SpaceId space) const = 0;
@@ -49,6 +54,10 @@ public:
     virtual std::vector<Gfn> roots(SpaceId space) const = 0;
     // Whether an address is in the stack of any thread of the event's process.
     virtual bool is_stack(const Event& event, SpaceId space, Va address) const = 0;
+    // Whether a write to a module at `base` is part of loading the process, where the OS does that by
+    // writing to what is otherwise read-only. `writer` is the module that the writing code is in.
+    virtual bool is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
+                            std::string_view writer) const = 0;
     // Ends a process, whatever its handlers. If it is the event's, it runs no more instructions.
     virtual void kill(Event* event, SpaceId space) = 0;
 
@@ -76,15 +85,16 @@ public:
     struct Door {
         virtual ~Door() = default;
     };
-    virtual GateSite gate_site() const = 0;
-    virtual std::unique_ptr<Door> open_door(Gfn gate, Va entry) = 0;
+    // Whether the gate needs a page that a driver in the guest offers.
+    virtual bool needs_driver() const = 0;
+    virtual GateSite gate_site(Va offered) const = 0;
+    virtual std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate) = 0;
 };
 
-// Throws an Error that names everything missing, unless the profile has all that we need.
-void check_profile(Profile& profile);
-
-// Finds the kernel of a paused guest, without changing anything in it.
-std::unique_ptr<System> find_system(Profile& profile, PhysicalMemory& memory,
-                                    const std::vector<CpuState>& cpus);
+// Reads a file from the frames that hold it now. Reading any other part throws NotResident.
+struct NotResident {
+    uint64_t offset;
+};
+ImageFile resident_file(const System& system, PhysicalMemory& memory, const File& file);
 
 } // namespace vesper

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace vesper {
 namespace {
@@ -35,7 +36,7 @@ std::vector<std::string> split(std::string_view path, bool either_slash) {
 } // namespace
 
 PathPattern::PathPattern(std::string_view pattern)
-    : names_(split(pattern, !pattern.starts_with('/'))), windows_(is_windows(pattern)) {
+    : names_(split(pattern, !pattern.starts_with('/'))), upper_names_(split(upper_case(pattern), true)), windows_(is_windows(pattern)) {
     if (holds_escape(pattern)) {
         throw Error("path {:?} is garbled; a backslash in double quotes is an "
                     "escape, so use single quotes",
@@ -63,18 +64,17 @@ bool PathPattern::matches(std::string_view path) const {
     if (names_[0] != "**" && windows != windows_) {
         return false;
     }
-    const std::vector<std::string> names = split(path, windows);
-    const int flags = FNM_NOESCAPE | (windows ? FNM_CASEFOLD : 0);
+    const std::vector<std::string> names = split(windows ? upper_case(path) : path, windows);
     // reached[i]: the pattern so far matches exactly the first i names.
     std::vector<bool> reached(names.size() + 1);
     reached[0] = true;
-    for (const std::string& part : names_) {
+    for (const std::string& part : windows ? upper_names_ : names_) {
         std::vector<bool> next(reached.size());
         for (size_t i = 0; i < reached.size(); i++) {
             if (part == "**") {
                 next[i] = reached[i] || (i > 0 && next[i - 1]);
             } else if (i > 0 && reached[i - 1]) {
-                next[i] = fnmatch(part.c_str(), names[i - 1].c_str(), flags) == 0;
+                next[i] = fnmatch(part.c_str(), names[i - 1].c_str(), FNM_NOESCAPE) == 0;
             }
         }
         reached = std::move(next);

@@ -17,6 +17,7 @@ public:
 
 private:
     std::vector<std::string> names_;
+    std::vector<std::string> upper_names_; // For Windows paths.
     bool windows_;
 };
 

@@ -30,6 +30,9 @@ Verdict judge(const App& app, const Act& act) {
         return judge_execution(app, act);
     case Act::Kind::write_remote:
     case Act::Kind::set_registers:
+    case Act::Kind::start_thread:
+    case Act::Kind::queue_apc:
+    case Act::Kind::map_section:
         return {Protection::injection, app.action(Protection::injection)};
     default:
         return judge_patch(app, act);

@@ -32,14 +32,14 @@ AlertLog::~AlertLog() {
 void AlertLog::raise(const GuestName& guest, const Alert& alert) {
     const Act& act = alert.act;
     const uint32_t source = act.source ? act.source->pid : alert.process.pid;
-    if (!repeats({alert.process.pid, alert.verdict.protection, alert.verdict.action,
+    if (!repeats({alert.process.pid, alert.verdict.protection, act.address ? Act::Kind{} : act.kind, alert.verdict.action,
                   page_of(act.address), source, alert.process.executable})) {
         write(to_ecs(guest, alert, std::chrono::system_clock::now()));
     }
 }
 
 void AlertLog::raise_gap(const GuestName& guest, std::string_view cause) {
-    if (!repeats({0, {}, Action::allow, {}, 0, std::string(cause)})) {
+    if (!repeats({0, {}, {}, Action::allow, {}, 0, std::string(cause)})) {
         write(gap_to_ecs(guest, cause, std::chrono::system_clock::now()));
     }
 }

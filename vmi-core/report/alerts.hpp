@@ -46,7 +46,7 @@ public:
     uint64_t folded() const { return folded_; }
 
 private:
-    using Key = std::tuple<uint32_t, Protection, Action, Va, uint32_t, std::string>;
+    using Key = std::tuple<uint32_t, Protection, Act::Kind, Action, Va, uint32_t, std::string>;
     bool repeats(const Key& key);
     void write(const std::string& line);
 

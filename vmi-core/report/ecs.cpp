@@ -23,12 +23,15 @@ struct Wording {
     const char* phrase;
 };
 
-constexpr std::array<Wording, 6> acts = {{{"execute", "execution of"},
+constexpr std::array<Wording, 9> acts = {{{"execute", "execution of"},
                                           {"write", "a write to"},
                                           {"write_file", "a write to the file behind"},
                                           {"replace_page", "a change to"},
                                           {"write_remote", "a write to"},
-                                          {"set_registers", "a change to"}}};
+                                          {"set_registers", "a change to"},
+{"start_thread", "a thread started in"},
+{"queue_apc", "an APC queued in"},
+{"map_section", "a section mapped into"}}};
 constexpr std::array<Wording, 9> memories = {{{"module_code", "module code"},
                                               {"import_table", "an import table"},
                                               {"private_memory", "private memory"},
@@ -59,7 +62,8 @@ std::string message_of(const Alert& alert) {
                     acts.at(size_t(act.kind)).phrase, memories.at(size_t(act.memory)).phrase);
     if (!act.module.empty()) {
         text += fmt::format(" at {}+{:#x}", act.module, act.module_offset);
-    } else if (act.memory != Memory::registers) {
+        text += act.symbol.empty() ? "" : fmt::format(" ({})", act.symbol);
+    } else if (act.address) {
         text += " at " + hex(act.address.value);
     }
     if (act.source && act.source->space != alert.process.space) {
@@ -102,12 +106,15 @@ std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time) {
     Json& details = json["vesper"];
     details["act"] = acts.at(size_t(act.kind)).name;
     details["target"]["memory"] = memories.at(size_t(act.memory)).name;
-    if (act.memory != Memory::registers) {
+    if (act.address) {
         details["target"]["address"] = hex(act.address.value);
     }
     if (!act.module.empty()) {
         details["target"]["module"] = act.module;
         details["target"]["offset"] = hex(act.module_offset);
+    }
+    if (!act.symbol.empty()) {
+        details["target"]["symbol"] = act.symbol;
     }
     if (act.source) {
         details["source"] = describe(*act.source);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/error.hpp"
 #include "memory/decoder.hpp"
 #include "memory/virtual_memory.hpp"
 
@@ -32,14 +33,46 @@ void Hooks::add(Va address, Gpa physical, Handler handler,
             hook.offloaded_nop = nop;
         }
     }
-    const Gfn frame = frame_of(physical);
-    const auto [shadow, added] = shadows_.try_emplace(frame);
-    if (added) {
-        shadow->second.copy = services_.allocate();
-        services_.guest_view.remap(frame, shadow->second.copy.frame);
-        shadow->second.hold = services_.rights.deny(frame, Access::rw);
+    shadow(frame_of(physical));
+}
+
+void Hooks::shadow(Gfn frame) {
+    page_at(services_.memory, frame); // It must be RAM.
+    if (shadows_.contains(frame)) {
+        refresh(frame);
+        return;
     }
+    if (spare_copies_.empty()) {
+        spare_copies_.push_back(services_.allocate());
+    }
+    const Copy copy = spare_copies_.back();
+    spare_copies_.pop_back();
+    shadows_[frame] = {copy, services_.rights.deny(frame, Access::rw)};
     refresh(frame);
+    services_.guest_view.remap(frame, copy.frame);
+    const FrameAccess execute_only{frame, Access::x};
+    services_.guest_view.set({&execute_only, 1});
+}
+
+void Hooks::overlay(Gpa physical, std::span<const uint8_t> bytes) {
+    if (physical.value % page_size + bytes.size() > page_size) {
+        throw GuestFault("a patch at {:#x} would cross a page", physical.value);
+    }
+    overlays_[physical].assign(bytes.begin(), bytes.end());
+    shadow(frame_of(physical));
+}
+
+void Hooks::remove_overlay(Gpa physical) {
+    const Gfn frame = frame_of(physical);
+    overlays_.erase(physical);
+    const auto in_frame = [&](Gpa address) { return frame_of(address) == frame; };
+    if (std::ranges::any_of(overlays_, [&](const auto& other) { return in_frame(other.first); }) ||
+        std::ranges::any_of(hooks_, [&](const auto& hook) { return in_frame(hook.second.physical); })) {
+        refresh(frame);
+    } else if (const auto shadow = shadows_.extract(frame)) {
+        services_.guest_view.restore(frame);
+        spare_copies_.push_back(shadow.mapped().copy);
+    }
 }
 
 void Hooks::enable(Va address, bool enabled) {
@@ -59,6 +92,11 @@ void Hooks::disable_all() {
 // the bytes that differ are written.
 void Hooks::refresh(Gfn frame) {
     Page wanted = page_at(services_.memory, frame);
+    for (const auto& [physical, bytes] : overlays_) {
+        if (frame_of(physical) == frame) {
+            std::ranges::copy(bytes, &wanted.at(physical.value % page_size));
+        }
+    }
     for (auto& [address, hook] : hooks_) {
         if (frame_of(hook.physical) != frame) {
             continue;
@@ -120,7 +158,11 @@ bool Hooks::handle_access(Event& event) {
     if (!shadows_.contains(frame)) {
         return false;
     }
-    services_.stepper.step(event, frame, event.attempted, [this, frame] { refresh(frame); });
+    services_.stepper.step(event, frame, event.attempted, [this, frame] {
+        if (shadows(frame)) {
+            refresh(frame);
+        }
+    });
     return true;
 }
 

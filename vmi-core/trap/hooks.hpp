@@ -38,6 +38,12 @@ public:
     void enable(Va address, bool enabled);
     void disable_all();
 
+    // Has the CPU execute other bytes here, within one frame. The guest must be paused for both.
+    void overlay(Gpa physical, std::span<const uint8_t> bytes);
+    void remove_overlay(Gpa physical);
+
+    bool shadows(Gfn frame) const { return shadows_.contains(frame); }
+
     // Each returns false if the event has nothing to do with a hook.
     bool handle_breakpoint(Event& event);
     bool handle_access(Event& event);
@@ -58,10 +64,13 @@ private:
 
     size_t nop_at(Gpa physical) const;
     void refresh(Gfn frame);
+    void shadow(Gfn frame);
 
     Services services_;
     std::map<Va, Hook> hooks_;
+    std::map<Gpa, std::vector<uint8_t>> overlays_;
     std::map<Gfn, Shadow> shadows_;
+    std::vector<Copy> spare_copies_;
 };
 
 } // namespace vesper

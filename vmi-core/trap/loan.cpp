@@ -7,7 +7,7 @@ Loan::Loan(Lease::MakeView make_view, Rights& rights, uint16_t guest_view)
     rights.on_deny = [this](Gfn frame) { lease_.revoke(frame); };
 }
 
-bool Loan::lend(Event& event, uint64_t borrower) {
+bool Loan::lend(Event& event, Gfn code, uint64_t borrower) {
     vcpus_.erase(event.vcpu);
     if (borrower != borrower_) {
         if (!vcpus_.empty()) {
@@ -16,7 +16,7 @@ bool Loan::lend(Event& event, uint64_t borrower) {
         lease_.revoke_all();
         borrower_ = borrower;
     }
-    lease_.grant(event.frame(), Access::x);
+    lease_.grant(code, Access::x);
     event.reply.view = lease_.view();
     return true;
 }

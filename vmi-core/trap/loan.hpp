@@ -12,6 +12,9 @@ namespace vesper {
 // Rights belong to frames, so a shared frame that is denied to one is denied to both, and we see no
 // context switches. The process that may run it therefore moves to a view where the frame is
 // executable and the kernel is not. Its next interrupt or system call brings it back.
+//
+// The view has no hooks in it, so it also lets one page of the kernel read through hooked code, as
+// PatchGuard does, without a step for each word.
 class Loan {
 public:
     Loan(Lease::MakeView make_view, Rights& rights, uint16_t guest_view);
@@ -19,11 +22,14 @@ public:
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
 
+    static constexpr uint64_t unprotected = 0;
+    static constexpr uint64_t kernel = 1;
+
     bool covers(const Event& event) const { return lease_.is(event.view); }
 
-    // Lets a user-mode fetch go ahead. Those who give the same `borrower` share what is lent.
+    // Lets the vCPU run a frame. Those who give the same `borrower` share what is lent.
     // Returns false if another vCPU is using the view for someone else.
-    bool lend(Event& event, uint64_t borrower);
+    bool lend(Event& event, Gfn code, uint64_t borrower);
     // Lets a write in the loan's view go ahead, to a frame that nobody guards.
     void allow_write(Event& event);
 

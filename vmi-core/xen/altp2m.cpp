@@ -55,6 +55,13 @@ public:
             "remap a frame");
     }
 
+    void restore(Gfn frame) override {
+        remap(frame, Gfn{~uint64_t{0}});
+        // That leaves a hole. This call fills just the one entry; setting rights would copy the
+        // whole superpage, over its other frames' rights.
+        set_convertible(frame, false);
+    }
+
 private:
     const Domain& domain_;
     uint16_t id_ = 0;

@@ -41,7 +41,7 @@ Domain::Domain(const std::string& name)
     : xc_(xc_interface_open(nullptr, nullptr, 0), xc_interface_close) {
     const std::unique_ptr<xs_handle, void (*)(xs_handle*)> store(xs_open(0), xs_close);
     if (!xc_ || !store) {
-        throw Error("cannot reach Xen; run vesperd as root in dom0");
+        throw Error("cannot reach Xen; run this as root in dom0");
     }
     xc_domaininfo_t info{};
     do {
@@ -58,7 +58,6 @@ Domain::Domain(const std::string& name)
                     "and restart it",
                     name_);
     }
-    require_altp2m();
 
     vcpu_limit_ = info.max_vcpu_id + 1;
     memory_limit_kib_ = info.max_pages * (page_size / 1024);

@@ -14,8 +14,10 @@ namespace vesper {
 // A running guest. Opening one changes nothing in it.
 class Domain {
 public:
-    // Finds the guest by name or UUID, and checks that Xen will let us protect it.
+    // Finds the guest by name or UUID.
     explicit Domain(const std::string& name);
+    // Throws unless Xen will let us protect it.
+    void require_altp2m() const;
 
     const std::string& name() const { return name_; }
     const std::string& uuid() const { return uuid_; }
@@ -52,8 +54,6 @@ public:
     void warn(int result, std::string_view doing) const noexcept;
 
 private:
-    void require_altp2m() const;
-
     std::unique_ptr<xc_interface_core, int (*)(xc_interface_core*)> xc_;
     uint32_t id_ = 0;
     std::string name_;

@@ -47,7 +47,10 @@ public:
     virtual void set(std::span<const FrameAccess> changes) = 0;
     // Whether a violation on this frame raises #VE in the guest instead of an event.
     virtual void set_convertible(Gfn frame, bool convertible) = 0;
+    // Shows another frame, with its rights, in this one's place.
     virtual void remap(Gfn frame, Gfn content) = 0;
+    // Undoes that, and leaves the frame with every right. The guest must be paused.
+    virtual void restore(Gfn frame) = 0;
 };
 
 enum Gpr : uint8_t { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15 };

@@ -11,6 +11,7 @@ namespace vesper {
 namespace {
 
 constexpr uint8_t breakpoint_vector = 3;
+constexpr uint64_t vmcall_length = 3;
 constexpr uint32_t no_error_code = ~0U;
 
 static_assert(offsetof(vm_event_regs_x86, rax) == 0 &&
@@ -90,6 +91,10 @@ struct Monitor::Ring {
             std::memcpy(&cpu, event.registers.gpr.data(), sizeof event.registers.gpr);
             cpu.rip = event.registers.rip.value;
             cpu.rflags = event.registers.rflags;
+            if (event.kind == Event::Kind::call) { // Xen reports it as before the hypercall ends.
+                cpu.rip += vmcall_length;
+                cpu.rax = 0;
+            }
             message.flags |= VM_EVENT_FLAG_SET_REGISTERS;
         }
         if (event.reply.view) {

@@ -21,6 +21,7 @@
 #define VESPER_CPU_WRITING 56
 #define VESPER_CPU_EDIT 64
 #define VESPER_FRAME_RIP 128
+#define VESPER_FRAME_CS 136
 #define VESPER_FRAME_RFLAGS 144
 
 #ifndef __ASSEMBLER__
@@ -38,6 +39,7 @@ struct vesper_image {
     uint64_t root;     // The agent's CR3.
     uint64_t no_flush; // Bit 63 if the guest uses PCIDs.
     uint64_t shared;
+    uint64_t user_exit;
     uint64_t filter; // An offset in the image as built, and an address once installed.
     // Places in the gate.
     uint32_t entry;
@@ -158,6 +160,7 @@ static_assert(offsetof(struct vesper_cpu, guest_cr3) == VESPER_CPU_GUEST_CR3, "g
 static_assert(offsetof(struct vesper_cpu, writing) == VESPER_CPU_WRITING, "gate");
 static_assert(offsetof(struct vesper_cpu, edit) == VESPER_CPU_EDIT, "gate");
 static_assert(offsetof(struct vesper_frame, rip) == VESPER_FRAME_RIP, "gate");
+static_assert(offsetof(struct vesper_frame, cs) == VESPER_FRAME_CS, "gate");
 static_assert(offsetof(struct vesper_frame, rflags) == VESPER_FRAME_RFLAGS, "gate");
 #endif
 

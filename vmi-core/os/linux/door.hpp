@@ -12,7 +12,7 @@ GateSite gate_site(const Kernel& kernel);
 // Maps the gate there and points vector 20 at it.
 class Door final : public System::Door {
 public:
-    Door(const Kernel& kernel, Gfn gate, Va entry);
+    Door(const Kernel& kernel, const GateSite& site, const GateCode& gate);
     ~Door() override;
     Door(const Door&) = delete;
     Door& operator=(const Door&) = delete;

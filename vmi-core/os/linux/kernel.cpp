@@ -5,21 +5,13 @@
 namespace vesper::lnx {
 namespace {
 
-constexpr uint64_t cr4_five_levels = 1 << 12;
 constexpr unsigned feature_pti = 7 * 32 + 11;
 
 } // namespace
 
 // SYSCALL's target gives the slide at once, in user mode too, and the banner then proves it.
-Kernel::Kernel(Profile& profile, PhysicalMemory& physical, const std::vector<CpuState>& cpus)
+Kernel::Kernel(Profile& profile, PhysicalMemory& physical, const CpuState& cpu)
     : layout(profile), physical(physical), memory(physical, Gfn{}) {
-    if (cpus.empty() || !cpus[0].long_mode || !cpus[0].syscall_entry) {
-        throw Error("it is not running a 64-bit kernel; wait until it has booted");
-    }
-    const CpuState& cpu = cpus[0];
-    if ((cpu.cr4 & cr4_five_levels) != 0) {
-        throw Error("it uses five-level paging; boot its kernel with `no5lvl`");
-    }
     slide_ = cpu.syscall_entry.value - layout.syscall_entry;
     idt = cpu.idt;
 

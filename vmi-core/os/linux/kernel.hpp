@@ -9,7 +9,7 @@ namespace vesper::lnx {
 class Kernel {
 public:
     // Throws an Error unless the guest runs the very kernel that the profile describes.
-    Kernel(Profile& profile, PhysicalMemory& physical, const std::vector<CpuState>& cpus);
+    Kernel(Profile& profile, PhysicalMemory& physical, const CpuState& cpu);
 
     const Layout layout;
     PhysicalMemory& physical;

@@ -23,6 +23,11 @@ void Linux::watch_pinning(bool watch) {
     probes_.value().watch_pinning(watch);
 }
 
+bool Linux::stop() {
+    probes_.value().stop();
+    return true;
+}
+
 std::vector<ProcessInfo> Linux::processes() const {
     std::vector<ProcessInfo> all;
     for (const Va task : user_tasks(kernel_)) {
@@ -108,12 +113,12 @@ System::Ownership Linux::ownership(Gfn frame) const {
     return lnx::ownership(kernel_, frame);
 }
 
-GateSite Linux::gate_site() const {
+GateSite Linux::gate_site(Va /*offered*/) const {
     return lnx::gate_site(kernel_);
 }
 
-std::unique_ptr<System::Door> Linux::open_door(Gfn gate, Va entry) {
-    return std::make_unique<lnx::Door>(kernel_, gate, entry);
+std::unique_ptr<System::Door> Linux::open_door(const GateSite& site, const GateCode& gate) {
+    return std::make_unique<lnx::Door>(kernel_, site, gate);
 }
 
 } // namespace vesper::lnx

@@ -12,12 +12,15 @@ public:
 
     void install(Hooks& hooks, Activity& activity) override;
     void watch_pinning(bool watch) override;
+    bool stop() override;
 
     std::vector<ProcessInfo> processes() const override;
     ProcessInfo describe(SpaceId space) const override;
     ProcessInfo current(const Event& event) const override;
     std::vector<Gfn> roots(SpaceId space) const override;
     bool is_stack(const Event& event, SpaceId space, Va address) const override;
+    // The loader is done with a page before it is sealed.
+    bool is_loading(const Event&, SpaceId, const File&, Va, Va, std::string_view) const override { return false; }
     void kill(Event* event, SpaceId space) override;
 
     std::vector<Region> regions(SpaceId space, Range range) const override;
@@ -26,8 +29,9 @@ public:
     std::optional<Gfn> frame_of_page(const File& file, uint64_t index) const override;
     Ownership ownership(Gfn frame) const override;
 
-    GateSite gate_site() const override;
-    std::unique_ptr<Door> open_door(Gfn gate, Va entry) override;
+    bool needs_driver() const override { return false; }
+    GateSite gate_site(Va offered) const override;
+    std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate) override;
 
 private:
     std::vector<Va> threads_of(SpaceId space) const;

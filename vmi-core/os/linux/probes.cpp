@@ -169,7 +169,7 @@ void Probes::on_ptrace(Event& event) {
         return;
     }
     const SpaceId target = space_of(kernel_, Va{argument(event, 0)});
-    enforce(event, activity_.setting_registers(event, target), target, Result::not_permitted);
+    enforce(event, activity_.intruding(event, target, Act::Kind::set_registers), target, Result::not_permitted);
 }
 
 // To kill, the function is replaced by tail calls to others of the kernel's. That needs nothing more from

@@ -12,6 +12,7 @@ public:
     Probes(const Kernel& kernel, Hooks& hooks, Activity& activity);
 
     void watch_pinning(bool watch);
+    void stop() { hooks_.disable_all(); }
 
 private:
     using Handler = void (Probes::*)(Event&);

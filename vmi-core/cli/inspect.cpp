@@ -1,0 +1,171 @@
+#include <csignal>
+#include <cstring>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "cli/commands.hpp"
+#include "image/pe.hpp"
+#include "xen/memory_file.hpp"
+
+namespace vesper {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t image_limit = size_t{1} << 30;
+
+std::string hex(uint64_t number) {
+    return fmt::format("{:#x}", number);
+}
+
+// A guest's string, safe for a terminal, with its backslashes left single.
+std::string shown(const Json& text) {
+    const std::string quoted = fmt::format("{:?}", text.get<std::string>());
+    std::string result;
+    for (size_t i = 1; i + 1 < quoted.size(); i++) {
+        result += quoted[i];
+        i += quoted[i] == '\\' && quoted[i + 1] == '\\' ? 1 : 0;
+    }
+    return result;
+}
+
+void add_regions(const System& system, SpaceId space, Json& process) {
+    constexpr std::array kinds = {"private", "shared", "module"};
+    for (const Region& region : system.regions(space, user_range)) {
+        if (region.executable) {
+            const Json place = {{"start", hex(region.range.begin.value)}, {"end", hex(region.range.end.value)}};
+            Json& entry = process["executable_regions"].emplace_back(place);
+            entry["kind"] = kinds.at(size_t(region.backing));
+            if (region.backing == Region::Backing::file) {
+                entry["path"] = system.path_of(region);
+                process["modules"].push_back({{"base", hex(region.range.begin.value - region.offset)}, {"path", entry["path"]}});
+            }
+        }
+    }
+}
+
+Json survey(const System& system) {
+    Json processes = Json::array();
+    for (const ProcessInfo& info : system.processes()) {
+        Json& process = processes.emplace_back(Json{{"pid", info.pid}, {"executable", info.executable},
+                                                    {"modules", Json::array()}, {"executable_regions", Json::array()}});
+        try {
+            add_regions(system, info.space, process);
+        } catch (const GuestFault& fault) {
+            process["error"] = fault.what();
+        }
+    }
+    return {{"processes", processes}};
+}
+
+Json survey_guest(const InspectOptions& options, Profiles& profiles) {
+    const Domain domain(options.guest);
+    // Ctrl-C must not leave the guest paused. It takes effect when we are done with the guest.
+    struct Deferred {
+        sigset_t before{};
+        Deferred() {
+            sigset_t all;
+            sigfillset(&all);
+            sigprocmask(SIG_BLOCK, &all, &before);
+        }
+        ~Deferred() { sigprocmask(SIG_SETMASK, &before, nullptr); }
+    } const signals;
+    GuestMemory memory(domain);
+    const Domain::Pause pause(domain);
+    try {
+        return survey(*find_system(profiles, memory, domain.cpus()));
+    } catch (const Error& error) {
+        throw Error("guest {}: {}", domain.name(), error.what());
+    }
+}
+
+Json survey_memory(const InspectOptions& options, Profiles& profiles) {
+    MemoryFile memory(options.memory);
+    try {
+        return survey(*find_system(profiles, memory, memory.frames()));
+    } catch (const Error& error) {
+        throw Error("{}: {}", options.memory, error.what());
+    }
+}
+
+void print_processes(const Json& report) {
+    for (const Json& process : report["processes"]) {
+        const std::string path = shown(process["executable"]);
+        fmt::print("{:>6}  {}\n", process["pid"].get<uint32_t>(), path.empty() ? "[paged out]" : path);
+        for (const Json& region : process["executable_regions"]) {
+            fmt::print("        {:>14}-{:<14}  {}\n", shown(region["start"]), shown(region["end"]),
+                       shown(region.contains("path") ? region["path"] : region["kind"]));
+        }
+        if (process.contains("error")) {
+            fmt::print("        cannot list its regions: {}\n", shown(process["error"]));
+        }
+    }
+}
+
+Json survey_image(const std::string& path) {
+    const std::string content = read_file(path, image_limit);
+    const auto read = [&](uint64_t offset, std::span<uint8_t> bytes) { std::memcpy(bytes.data(), &content[offset], bytes.size()); };
+    const auto pe = PeFile::open({read, content.size()});
+    if (!pe) {
+        throw Error("{}: it is not a PE file for x86 or x64", path);
+    }
+    Json report = {{"base", hex(pe->preferred_base())}, {"size", hex(pe->size())},
+                   {"import_table", {{"start", hex(pe->import_slots().begin)}, {"end", hex(pe->import_slots().end)}}},
+                   {"sections", Json::array()}, {"exports", Json::array()}, {"imports", Json::array()}};
+    if (const auto pdb = pe->pdb()) {
+        report["pdb"] = {{"name", pdb->name}, {"id", pdb->id}};
+    }
+    for (const PeFile::Section& section : pe->sections()) {
+        report["sections"].push_back({{"address", hex(section.address)}, {"size", hex(section.size)},
+                                      {"executable", section.executable}, {"writable", section.writable}});
+    }
+    for (const PeFile::Export& item : pe->exports()) {
+        report["exports"].push_back({{"address", hex(item.address)}, {"ordinal", item.ordinal}, {"name", item.name}});
+    }
+    for (const PeFile::Import& item : pe->imports()) {
+        report["imports"].push_back({{"address", hex(item.slot)}, {"library", item.library}, {"ordinal", item.ordinal}, {"name", item.name}});
+    }
+    return report;
+}
+
+void print_image(const Json& report) {
+    const auto name_in = [](const Json& item) {
+        return item["name"] == "" ? '#' + item["ordinal"].dump() : shown(item["name"]);
+    };
+    if (report.contains("pdb")) {
+        fmt::print("pdb      {} {}\n", shown(report["pdb"]["name"]), shown(report["pdb"]["id"]));
+    }
+    for (const Json& section : report["sections"]) {
+        fmt::print("section  {:>10}  r{}{}  {} bytes\n", shown(section["address"]), section["writable"] ? 'w' : '-',
+                   section["executable"] ? 'x' : '-', shown(section["size"]));
+    }
+    for (const Json& item : report["exports"]) {
+        fmt::print("export   {:>10}  {}\n", shown(item["address"]), name_in(item));
+    }
+    for (const Json& item : report["imports"]) {
+        fmt::print("import   {:>10}  {}!{}\n", shown(item["address"]), shown(item["library"]), name_in(item));
+    }
+}
+
+} // namespace
+
+void inspect(const InspectOptions& options) {
+    Json report;
+    if (options.image.empty()) {
+        Profiles profiles(options.profile);
+        report = options.memory.empty() ? survey_guest(options, profiles) : survey_memory(options, profiles);
+    } else {
+        report = survey_image(options.image);
+    }
+    if (options.json) {
+        fmt::print("{}\n", report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+    } else if (options.image.empty()) {
+        print_processes(report);
+    } else {
+        print_image(report);
+    }
+}
+
+} // namespace vesper

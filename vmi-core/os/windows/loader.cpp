@@ -1,0 +1,31 @@
+#include "os/windows/loader.hpp"
+
+#include "base/text.hpp"
+
+namespace vesper::nt {
+
+bool is_loader(std::string_view module_path) {
+    const std::string path = upper_case(module_path);
+    const std::string_view below_drive = std::string_view(path).substr(std::min<size_t>(path.size(), 1));
+    return below_drive == R"(:\WINDOWS\SYSTEM32\NTDLL.DLL)" || below_drive == R"(:\WINDOWS\SYSWOW64\NTDLL.DLL)";
+}
+
+bool awaits_loader(const PeFile& image, Va base, uint64_t address, const FieldReader& read) {
+    // Until it is filled, a slot holds an ordinal, or the relative address of a name.
+    if (const auto slots = image.import_slots(); slots.contains(address)) {
+        const uint64_t slot = address - (address - slots.begin) % image.pointer_size();
+        const uint64_t value = read({slot, slot + image.pointer_size()});
+        const uint64_t by_ordinal = uint64_t{1} << (8 * image.pointer_size() - 1);
+        return value != 0 && (value < image.size() || (value ^ by_ordinal) <= UINT16_MAX);
+    }
+    // Other read-only data shares the table's pages, and the loader sets some of it.
+    if (std::ranges::none_of(image.sections(), [&](const PeFile::Section& section) {
+            return section.executable && address - section.address < pages_for(section.size) * page_size;
+        })) {
+        return true;
+    }
+    const auto field = image.preferred_base() != base.value ? image.relocation_at(address) : std::nullopt;
+    return field && read(*field) - image.preferred_base() <= image.size();
+}
+
+} // namespace vesper::nt

@@ -1,0 +1,100 @@
+#include "os/windows/paths.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace vesper::nt {
+namespace {
+
+constexpr unsigned has_name = 0x2;
+constexpr size_t entry_limit = 1 << 14;
+constexpr int depth_limit = 8;
+constexpr std::string_view network = R"(\DEVICE\MUP\)";
+
+} // namespace
+
+// Optional records stand before an object's header, at distances that the kernel has in a table.
+Va Paths::name_record(Va object) const {
+    const Layout& at = kernel_.layout;
+    const Va header = object - at.header_body;
+    const unsigned mask = kernel_.read<uint8_t>(header + at.header_mask);
+    if ((mask & has_name) == 0) {
+        return Va{};
+    }
+    return header - kernel_.read<uint8_t>(kernel_.symbol(at.header_offsets) + (mask & (2 * has_name - 1)));
+}
+
+std::string Paths::full_name(Va object) const {
+    const Layout& at = kernel_.layout;
+    const Va root = kernel_.pointer(kernel_.symbol(at.root_directory));
+    std::string name;
+    for (int depth = 0; object && object != root && depth < depth_limit; depth++) {
+        const Va record = name_record(object);
+        if (!record) {
+            break;
+        }
+        name.insert(0, '\\' + kernel_.text(record + at.header_name));
+        object = kernel_.pointer(record + at.header_directory);
+    }
+    return name;
+}
+
+std::map<std::string, Va> Paths::entries(Va directory) const {
+    const Layout& at = kernel_.layout;
+    std::map<std::string, Va> found;
+    size_t visits = 0;
+    for (uint64_t bucket = 0; bucket < at.bucket_count; bucket++) {
+        for (Va entry = kernel_.pointer(directory + at.directory_buckets + bucket * sizeof(Va)); entry;
+             entry = kernel_.pointer(entry + at.entry_next)) {
+            if (++visits > entry_limit) {
+                throw GuestFault("a directory of the kernel's objects does not end");
+            }
+            try {
+                const Va object = kernel_.pointer(entry + at.entry_object);
+                found[kernel_.text(name_record(object) + at.header_name)] = object;
+            } catch (const GuestFault&) { // NOLINT(bugprone-empty-catch): the others may be there.
+            }
+        }
+    }
+    return found;
+}
+
+void Paths::read_drives() const {
+    const auto top = entries(kernel_.pointer(kernel_.symbol(kernel_.layout.root_directory)));
+    const auto links = top.find("GLOBAL??");
+    if (links == top.end()) {
+        throw GuestFault("its drive letters are paged out");
+    }
+    std::map<std::string, std::string> drives;
+    for (const auto& [name, link] : entries(links->second)) {
+        if (name.size() == 2 && name[1] == ':') {
+            drives.emplace(upper_case(kernel_.text(link + kernel_.layout.link_target)), upper_case(name));
+        }
+    }
+    drives_ = std::move(drives);
+}
+
+std::string Paths::friendly(const std::string& path) const {
+    // A device is the first two names.
+    const size_t second = path.find('\\', 1);
+    const size_t end = second == std::string::npos ? second : path.find('\\', second + 1);
+    if (end == std::string::npos) {
+        return path;
+    }
+    const std::string device = upper_case(path.substr(0, end));
+    if (device + '\\' == network) {
+        return '\\' + path.substr(end);
+    }
+    if (!drives_.contains(device)) {
+        read_drives();
+    }
+    const auto drive = drives_.find(device);
+    return drive == drives_.end() ? path : drive->second + path.substr(end);
+}
+
+std::string Paths::of_file(Va file) const {
+    const Layout& at = kernel_.layout;
+    return friendly(full_name(kernel_.pointer(file + at.file_device)) + kernel_.text(file + at.file_name));
+}
+
+} // namespace vesper::nt

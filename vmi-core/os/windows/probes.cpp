@@ -1,0 +1,253 @@
+#include "os/windows/probes.hpp"
+
+#include "trap/faults.hpp"
+
+namespace vesper::nt {
+namespace {
+
+constexpr uint64_t success = 0;
+constexpr uint64_t access_denied = 0xc0000022;
+constexpr uint64_t killed_status = 0xc0000409; // What Windows' own mitigations end a process with.
+constexpr uint64_t current_process = ~uint64_t{0};
+constexpr uint8_t user_mode = 1;
+constexpr uint64_t writable_protections = 0xcc; // READWRITE and WRITECOPY, with or without EXECUTE.
+constexpr auto apc_patience = std::chrono::seconds(10);
+
+} // namespace
+
+Probes::Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity& activity)
+    : kernel_(kernel), paths_(paths), hooks_(hooks), activity_(activity),
+      calls_(kernel, kernel.symbol(kernel.layout.move_root)) {
+    const Layout& at = kernel.layout;
+    add(at.insert_process, &Probes::on_insert_process);
+    add(at.thread_startup, &Probes::on_thread_startup, false);
+    add(at.clean_address_space, &Probes::on_clean_address_space);
+    add(at.swap_out, &Probes::on_swap_out);
+    add(at.swap_in, &Probes::on_swap_in);
+    add(at.move_root, &Probes::on_move_root);
+    add(at.protect_memory, &Probes::on_protect);
+    add(at.copy_memory, &Probes::on_copy);
+    add(at.allocate_thread, &Probes::on_allocate_thread);
+    add(at.set_context, &Probes::on_set_context);
+    add(at.set_wow64_context, &Probes::on_set_context);
+    add(at.queue_apc, &Probes::on_queue_apc);
+    add(at.insert_apc, &Probes::on_insert_apc, false);
+    add(at.map_image, &Probes::on_map_image);
+    add(at.map_data, &Probes::on_map_data);
+    add(at.lock_pages, &Probes::on_lock_pages, false);
+    add(at.access_fault, &Probes::on_access_fault, false);
+}
+
+void Probes::add(uint64_t symbol, Handler handler, bool enabled) {
+    const Va address = kernel_.symbol(symbol);
+    hooks_.add(address, kernel_.memory.translate(address), [this, handler](Event& event) { (this->*handler)(event); }, std::nullopt);
+    hooked_.push_back(symbol);
+    enable(symbol, enabled);
+}
+
+void Probes::enable(uint64_t symbol, bool enabled) {
+    hooks_.enable(kernel_.symbol(symbol), enabled && !stopped_);
+}
+
+void Probes::watch_pinning(bool watch) {
+    enable(kernel_.layout.lock_pages, watch);
+}
+
+bool Probes::stop() {
+    stopped_ = true;
+    for (const uint64_t symbol : hooked_) {
+        if (symbol != kernel_.layout.move_root || calls_.idle()) {
+            enable(symbol, false);
+        }
+    }
+    return calls_.idle();
+}
+
+bool Probes::is_setting_up(const Event& event, SpaceId child) const {
+    const auto creator = creators_.find(child);
+    return creator != creators_.end() && creator->second == owner_of(kernel_, current_thread(kernel_, event));
+}
+
+bool Probes::is_suspect(const Event& event, SpaceId target) const {
+    const Layout& at = kernel_.layout;
+    return kernel_.read<uint8_t>(current_thread(kernel_, event) + at.thread_mode) == user_mode &&
+           kernel_.bits(process_of(target), at.process_inserted) != 0 && !is_setting_up(event, target);
+}
+
+void Probes::check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint64_t failure) {
+    if (is_suspect(event, target)) {
+        enforce(event, activity_.intruding(event, target, kind), target, failure);
+    }
+}
+
+void Probes::enforce(Event& event, Action action, SpaceId target, uint64_t failure) {
+    if (action == Action::kill && target != owner_of(kernel_, current_thread(kernel_, event))) {
+        calls_.call_then_return(event, kernel_.symbol(kernel_.layout.terminate_other), target.value, killed_status, failure);
+    } else if (action >= Action::block) {
+        calls_.return_from(event, failure);
+        if (action == Action::kill) {
+            kill(&event, target);
+        }
+    }
+}
+
+// The vCPU may be anywhere, holding any lock. So we see to it that the process's next step in user
+// mode is a page fault, and end it from there.
+void Probes::kill(Event* event, SpaceId space) {
+    doomed_.insert(space);
+    enable(kernel_.layout.access_fault, true);
+    const Va thread = event != nullptr ? current_thread(kernel_, *event) : Va{};
+    if (!thread || owner_of(kernel_, thread) != space) {
+        return;
+    }
+    if (event->user_mode) {
+        event->reply.drop_write = false;
+        event->reply.exception = missing_page(event->registers.rip);
+    } else {
+        kernel_.memory.word(user_frame(kernel_, thread) + kernel_.layout.trap_rip) = 0;
+    }
+}
+
+// MmAccessFault(code, address, mode, frame). A fault from user mode holds no locks.
+void Probes::on_access_fault(Event& event) {
+    if (uint8_t(calls_.argument(event, 2)) != user_mode || doomed_.empty()) {
+        return;
+    }
+    Registers& cpu = event.registers;
+    if (doomed_.erase(owner_of(kernel_, current_thread(kernel_, event))) != 0) {
+        cpu.rip = kernel_.symbol(kernel_.layout.terminate_self);
+        cpu.gpr[rcx] = current_process;
+        cpu.gpr[rdx] = killed_status;
+    } else { // The faulting instruction will simply fault again.
+        const SpaceId victim = doomed_.extract(doomed_.begin()).value();
+        calls_.call_then_return(event, kernel_.symbol(kernel_.layout.terminate_other), victim.value, killed_status, success);
+    }
+    enable(kernel_.layout.access_fault, !doomed_.empty());
+}
+
+// PspInsertProcess(process, parent, ...). Nobody has a handle to it yet.
+void Probes::on_insert_process(Event& event) {
+    const SpaceId space{calls_.argument(event, 0)};
+    creators_[space] = owner_of(kernel_, current_thread(kernel_, event));
+    enable(kernel_.layout.thread_startup, true);
+    activity_.started(describe(kernel_, paths_, space));
+}
+
+// PspUserThreadStartup()
+void Probes::on_thread_startup(Event& event) {
+    const SpaceId space = owner_of(kernel_, current_thread(kernel_, event));
+    if (creators_.erase(space) != 0) {
+        activity_.roots_moved(); // A privileged process gives up its shadow root about now.
+    }
+    enable(kernel_.layout.thread_startup, !creators_.empty());
+}
+
+// MmCleanProcessAddressSpace(process)
+void Probes::on_clean_address_space(Event& event) {
+    const SpaceId space{calls_.argument(event, 0)};
+    std::erase_if(creators_, [&](const auto& entry) { return entry.first == space || entry.second == space; });
+    doomed_.erase(space);
+    enable(kernel_.layout.access_fault, !doomed_.empty());
+    activity_.ended(space);
+}
+
+// KiOutSwapProcesses(list)
+void Probes::on_swap_out(Event& event) {
+    calls_.on_return(event, [this] { activity_.roots_moved(); });
+}
+
+// KiInSwapSingleProcess(process, ...), before its threads are made ready.
+void Probes::on_swap_in(Event& /*event*/) {
+    activity_.roots_moved();
+}
+
+// KeSwapDirectoryTableBase(...). It is seldom called, so our own returns land here too.
+void Probes::on_move_root(Event& event) {
+    if (!calls_.land(event) && !stopped_) {
+        calls_.on_return(event, [this] { activity_.roots_moved(); });
+    }
+}
+
+// MmProtectVirtualMemory(caller, process, &address, &size, protection, &old)
+void Probes::on_protect(Event& event) {
+    const Range bytes = user_span(kernel_.pointer(Va{calls_.argument(event, 2)}), kernel_.read<uint64_t>(Va{calls_.argument(event, 3)}));
+    activity_.reprotecting(SpaceId{calls_.argument(event, 1)}, {page_of(bytes.begin), page_of(bytes.end + (page_size - 1))},
+                           (calls_.argument(event, 4) & writable_protections) != 0);
+}
+
+// MmCopyVirtualMemory(from_process, from, to_process, to, size, mode, &copied, ...). A read is a
+// write to the caller.
+void Probes::on_copy(Event& event) {
+    const SpaceId target{calls_.argument(event, 2)};
+    if (is_suspect(event, target)) {
+        const Range range = user_span(Va{calls_.argument(event, 3)}, calls_.argument(event, 4));
+        enforce(event, activity_.writing(event, target, range), target, access_denied);
+    }
+}
+
+// PspAllocateThread(process, ...)
+void Probes::on_allocate_thread(Event& event) {
+    check_intrusion(event, SpaceId{calls_.argument(event, 0)}, Act::Kind::start_thread, access_denied);
+}
+
+// PspSetContextThreadInternal(thread, ...) and PspWow64SetContextThread(thread, ...)
+void Probes::on_set_context(Event& event) {
+    check_intrusion(event, owner_of(kernel_, Va{calls_.argument(event, 0)}), Act::Kind::set_registers, access_denied);
+}
+
+// NtQueueApcThreadEx(handle, ...). Only KeInsertQueueApc has the thread itself, but every I/O calls
+// that. So it is hooked just while some thread is in this system call.
+void Probes::on_queue_apc(Event& event) {
+    const Va thread = current_thread(kernel_, event);
+    apc_callers_[thread] = {kernel_.read<uint32_t>(thread + kernel_.layout.thread_call), std::chrono::steady_clock::now()};
+    enable(kernel_.layout.insert_apc, true);
+}
+
+// KeInsertQueueApc(apc, ...), which returns a BOOLEAN.
+void Probes::on_insert_apc(Event& event) {
+    const Layout& at = kernel_.layout;
+    const Va apc{calls_.argument(event, 0)};
+    const Va caller = current_thread(kernel_, event);
+    const bool ours = apc_callers_.contains(caller) && kernel_.read<uint8_t>(apc + at.apc_mode) == user_mode &&
+                      kernel_.read<uint32_t>(caller + at.thread_call) == apc_callers_[caller].system_call;
+    // A call that failed early never comes here.
+    const auto now = std::chrono::steady_clock::now();
+    std::erase_if(apc_callers_, [&](const auto& entry) {
+        return (ours && entry.first == caller) || now - entry.second.since > apc_patience;
+    });
+    enable(at.insert_apc, !apc_callers_.empty());
+    if (ours) {
+        check_intrusion(event, owner_of(kernel_, kernel_.pointer(apc + at.apc_thread)), Act::Kind::queue_apc, 0);
+    }
+}
+
+// Both run in the space that they map into, so their arguments, which vary by build, are not needed.
+void Probes::on_map_data(Event& event) {
+    check_intrusion(event, space_around(kernel_, current_thread(kernel_, event)), Act::Kind::map_section, access_denied);
+}
+
+void Probes::on_map_image(Event& event) {
+    activity_.mapping_code(space_around(kernel_, current_thread(kernel_, event)), {.range = user_range, .executable = true});
+    on_map_data(event);
+}
+
+// MmProbeAndLockPages(mdl, mode, operation), where operation 0 only reads. It returns nothing, and
+// raises an exception for a bad address, which its callers turn into a failed call.
+void Probes::on_lock_pages(Event& event) {
+    const Layout& at = kernel_.layout;
+    const Va mdl{calls_.argument(event, 0)};
+    const SpaceId target = space_around(kernel_, current_thread(kernel_, event));
+    const Range range = user_span(kernel_.pointer(mdl + at.mdl_start) + kernel_.read<uint32_t>(mdl + at.mdl_offset), kernel_.read<uint32_t>(mdl + at.mdl_size));
+    if (uint32_t(calls_.argument(event, 2)) == 0 || range.empty() || target != owner_of(kernel_, current_thread(kernel_, event))) {
+        return;
+    }
+    const Action action = activity_.writing(event, target, range);
+    if (action >= Action::block) {
+        kernel_.memory.word(mdl + at.mdl_start) = 0;
+    }
+    if (action == Action::kill) {
+        kill(&event, target);
+    }
+}
+
+} // namespace vesper::nt

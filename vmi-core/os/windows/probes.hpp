@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+#include <set>
+
+#include "os/system.hpp"
+#include "os/windows/calls.hpp"
+#include "os/windows/tasks.hpp"
+
+namespace vesper::nt {
+
+// The kernel functions that we hook. Each is given objects and not handles, which another thread
+// could swap after we had looked.
+class Probes {
+public:
+    Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity& activity);
+
+    void watch_pinning(bool watch);
+    bool stop();
+    void kill(Event* event, SpaceId space);
+    // Whether the event's process is setting up a child that has not run yet.
+    bool is_setting_up(const Event& event, SpaceId child) const;
+
+private:
+    using Handler = void (Probes::*)(Event&);
+    void add(uint64_t symbol, Handler handler, bool enabled = true);
+    void enable(uint64_t symbol, bool enabled);
+
+    void on_insert_process(Event& event);
+    void on_thread_startup(Event& event);
+    void on_clean_address_space(Event& event);
+    void on_swap_out(Event& event);
+    void on_swap_in(Event& event);
+    void on_move_root(Event& event);
+    void on_protect(Event& event);
+    void on_copy(Event& event);
+    void on_allocate_thread(Event& event);
+    void on_set_context(Event& event);
+    void on_queue_apc(Event& event);
+    void on_insert_apc(Event& event);
+    void on_map_image(Event& event);
+    void on_map_data(Event& event);
+    void on_lock_pages(Event& event);
+    void on_access_fault(Event& event);
+
+    // Whether a call on a process is a program's doing, and not the kernel's or part of creating it.
+    bool is_suspect(const Event& event, SpaceId target) const;
+    void check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint64_t failure);
+    void enforce(Event& event, Action action, SpaceId target, uint64_t failure);
+
+    struct ApcCaller {
+        uint32_t system_call;
+        std::chrono::steady_clock::time_point since;
+    };
+
+    const Kernel& kernel_;
+    const Paths& paths_;
+    Hooks& hooks_;
+    Activity& activity_;
+    Calls calls_;
+    std::vector<uint64_t> hooked_;
+    std::map<SpaceId, SpaceId> creators_; // Of processes that have not run yet.
+    std::set<SpaceId> doomed_;
+    std::map<Va, ApcCaller> apc_callers_;
+    bool stopped_ = false;
+};
+
+} // namespace vesper::nt

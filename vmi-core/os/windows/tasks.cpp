@@ -1,0 +1,101 @@
+#include "os/windows/tasks.hpp"
+
+#include "base/error.hpp"
+
+namespace vesper::nt {
+namespace {
+
+constexpr size_t short_name_length = 15;
+
+std::string path_of(const Kernel& kernel, const Paths& paths, Va process) {
+    const Layout& at = kernel.layout;
+    const Va name = kernel.pointer(process + at.process_name);
+    const Va file = kernel.pointer(process + at.process_file);
+    // The two are in different pages of pool, so one may be there when the other is not.
+    try {
+        const std::string path = name ? kernel.text(name + at.name_text) : "";
+        if (path.starts_with('\\')) {
+            return paths.friendly(path);
+        }
+    } catch (const GuestFault&) {
+        if (!file) {
+            throw;
+        }
+    }
+    // System, Registry and the like have no file.
+    return file ? paths.of_file(file)
+                : '[' + kernel.memory.read_string(process + at.process_short_name, short_name_length) + ']';
+}
+
+} // namespace
+
+Va current_thread(const Kernel& kernel, const Event& event) {
+    return kernel.pointer(event.kernel_gs + kernel.layout.current_thread);
+}
+
+SpaceId owner_of(const Kernel& kernel, Va thread) {
+    return kernel.read<SpaceId>(thread + kernel.layout.thread_owner);
+}
+
+SpaceId space_around(const Kernel& kernel, Va thread) {
+    return kernel.read<SpaceId>(thread + kernel.layout.thread_attached);
+}
+
+std::vector<Va> threads_of(const Kernel& kernel, SpaceId space) {
+    return kernel.members(process_of(space) + kernel.layout.process_threads, kernel.layout.thread_link);
+}
+
+Va user_frame(const Kernel& kernel, Va thread) {
+    return kernel.pointer(thread + kernel.layout.thread_stack) - kernel.layout.trap_size;
+}
+
+ProcessInfo describe(const Kernel& kernel, const Paths& paths, SpaceId space) {
+    ProcessInfo process;
+    process.space = space;
+    process.pid = kernel.read<uint32_t>(process_of(space) + kernel.layout.process_id);
+    try {
+        process.executable = path_of(kernel, paths, process_of(space));
+    } catch (const GuestFault&) {
+        process.executable.clear();
+    }
+    return process;
+}
+
+std::vector<Gfn> roots_of(const Kernel& kernel, SpaceId space) {
+    const Layout& at = kernel.layout;
+    const Va process = process_of(space);
+    if (kernel.bits(process, at.process_swapped) != 0) {
+        return {};
+    }
+    std::vector<Gfn> roots = {frame_in(kernel.read<uint64_t>(process + at.process_root))};
+    // A process that needs no shadow has only flags here.
+    if (const Gfn user = frame_in(kernel.read<uint64_t>(process + at.process_user_root)); user && user != roots[0]) {
+        roots.push_back(user);
+    }
+    return roots;
+}
+
+// An idle thread's kernel stack and TEB may be paged out. Whatever can be read is used.
+std::vector<Va> stack_addresses(const Kernel& kernel, SpaceId space, Va thread) {
+    const Layout& at = kernel.layout;
+    const Gfn root = frame_in(kernel.read<uint64_t>(process_of(space) + at.process_root));
+    const Va teb = kernel.pointer(thread + at.thread_teb);
+    std::vector<Va> found;
+    const auto add_below = [&](const auto& top) {
+        try {
+            found.push_back(top() - 1);
+        } catch (const GuestFault&) { // NOLINT(bugprone-empty-catch)
+        }
+    };
+    add_below([&] { return kernel.pointer(user_frame(kernel, thread) + at.trap_rsp); });
+    add_below([&] { return kernel.read<Va>(teb + at.teb_stack, root); });
+    if (kernel.pointer(process_of(space) + at.process_wow64)) {
+        add_below([&] {
+            const Va teb32 = teb + kernel.read<int32_t>(teb + at.teb_wow64, root);
+            return Va{kernel.read<uint32_t>(teb32 + at.teb32_stack, root)};
+        });
+    }
+    return found;
+}
+
+} // namespace vesper::nt

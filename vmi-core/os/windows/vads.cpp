@@ -1,0 +1,118 @@
+#include "os/windows/vads.hpp"
+
+#include <unordered_set>
+
+#include "base/error.hpp"
+
+namespace vesper::nt {
+namespace {
+
+constexpr uint64_t image_vad = 2;
+constexpr uint64_t protection_executes = 0x2;
+constexpr uint64_t fast_reference_bits = 0xf;
+constexpr size_t vad_limit = 1 << 20;
+
+Range range_of(const Kernel& kernel, Va vad) {
+    const Layout& at = kernel.layout;
+    const auto page = [&](uint64_t low, uint64_t high) {
+        return kernel.read<uint32_t>(vad + low) | uint64_t{kernel.read<uint8_t>(vad + high)} << 32;
+    };
+    return Range{Va{page(at.vad_first, at.vad_first_high) * page_size},
+                 Va{(page(at.vad_last, at.vad_last_high) + 1) * page_size}} & user_range;
+}
+
+Va record_of(const Kernel& kernel, Gfn frame) {
+    return kernel.pointer(kernel.symbol(kernel.layout.pfn_database)) + frame.value * kernel.layout.pfn_size;
+}
+
+Region region_of(const Kernel& kernel, Va vad, Range range) {
+    const Layout& at = kernel.layout;
+    Region region;
+    region.range = range;
+    region.accessible = true;
+    // This is the protection that it began with. Later changes are in the page tables alone.
+    region.executable = (kernel.bits(vad, at.vad_protection) & protection_executes) != 0;
+    if (kernel.bits(vad, at.vad_private) != 0) {
+        return region;
+    }
+    region.backing = Region::Backing::shared;
+    if (kernel.bits(vad, at.vad_type) == image_vad) {
+        const Va area = kernel.pointer(kernel.pointer(vad + at.vad_subsection) + at.subsection_area);
+        const Va segment = kernel.pointer(area + at.area_segment);
+        const Va ptes = kernel.pointer(segment + at.segment_ptes);
+        const uint64_t count = kernel.read<uint32_t>(segment + at.segment_pte_count);
+        region.backing = Region::Backing::file;
+        region.executable = true;
+        region.written = true;
+        region.name_handle = kernel.read<uint64_t>(area + at.area_file) & ~fast_reference_bits;
+        region.file = {.handle = area.value, .serial = ptes.value, .size = count * page_size, .laid_out = true};
+        region.offset = (kernel.pointer(vad + at.vad_first_pte) - ptes) / sizeof(uint64_t) * page_size;
+    }
+    return region;
+}
+
+} // namespace
+
+std::vector<Region> regions(const Kernel& kernel, Va process, Range range) {
+    const Layout& at = kernel.layout;
+    std::vector<Region> found;
+    std::unordered_set<Va> seen;
+    std::vector<Va> pending = {kernel.pointer(process + at.process_vads)};
+    while (!pending.empty()) {
+        const Va vad = pending.back();
+        pending.pop_back();
+        if (!vad) {
+            continue;
+        }
+        if (!seen.insert(vad).second || seen.size() > vad_limit) {
+            throw GuestFault("a process's VADs are not a tree");
+        }
+        const Range own = range_of(kernel, vad);
+        if (own.overlaps(range)) {
+            found.push_back(region_of(kernel, vad, own));
+        }
+        if (range.begin < own.begin) {
+            pending.push_back(kernel.pointer(vad + at.vad_left));
+        }
+        if (range.end > own.end) {
+            pending.push_back(kernel.pointer(vad + at.vad_right));
+        }
+    }
+    std::ranges::sort(found, {}, [](const Region& region) { return region.range.begin; });
+    return found;
+}
+
+// An image has one prototype PTE for each page, in an array. That is pageable too, but only while
+// none of its pages is in memory.
+std::vector<System::FilePage> resident(const Kernel& kernel, const File& file, Interval<uint64_t> pages) {
+    std::vector<System::FilePage> found;
+    const uint64_t end = std::min(pages.end, file.size / page_size);
+    for (uint64_t index = pages.begin; index < end;) {
+        const Va first = Va{file.serial} + index * sizeof(uint64_t);
+        const uint64_t in_this_page = (page_range(first).end - first + 7) / sizeof(uint64_t);
+        std::vector<uint64_t> entries(std::min(end - index, in_this_page));
+        try {
+            kernel.read(first, {reinterpret_cast<uint8_t*>(entries.data()), entries.size() * sizeof(uint64_t)});
+        } catch (const GuestFault&) {
+            std::ranges::fill(entries, 0);
+        }
+        for (const uint64_t entry : entries) {
+            if (const auto frame = kernel.frame_behind(entry)) {
+                found.push_back({index, *frame});
+            }
+            index++;
+        }
+    }
+    return found;
+}
+
+System::Ownership ownership(const Kernel& kernel, Gfn frame) {
+    const bool shared = kernel.bits(record_of(kernel, frame), kernel.layout.pfn_prototype) != 0;
+    return shared ? System::Ownership::not_private : System::Ownership::exclusive;
+}
+
+bool is_being_read(const Kernel& kernel, Gfn frame) {
+    return kernel.bits(record_of(kernel, frame), kernel.layout.pfn_being_read) != 0;
+}
+
+} // namespace vesper::nt

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "os/system.hpp"
+#include "os/windows/probes.hpp"
+
+namespace vesper::nt {
+
+class Windows final : public System {
+public:
+    explicit Windows(Kernel kernel) : kernel_(std::move(kernel)) {}
+
+    void install(Hooks& hooks, Activity& activity) override;
+    void watch_pinning(bool watch) override { probes_.value().watch_pinning(watch); }
+    bool stop() override { return probes_.value().stop(); }
+
+    std::vector<ProcessInfo> processes() const override;
+    ProcessInfo describe(SpaceId space) const override;
+    ProcessInfo current(const Event& event) const override;
+    std::vector<Gfn> roots(SpaceId space) const override { return roots_of(kernel_, space); }
+    bool is_stack(const Event& event, SpaceId space, Va address) const override;
+    bool is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
+                    std::string_view writer) const override;
+    void kill(Event* event, SpaceId space) override { probes_.value().kill(event, space); }
+
+    std::vector<Region> regions(SpaceId space, Range range) const override;
+    std::string path_of(const Region& region) const override;
+    std::vector<FilePage> resident(const File& file, Interval<uint64_t> pages) const override;
+    std::optional<Gfn> frame_of_page(const File& file, uint64_t index) const override;
+    Ownership ownership(Gfn frame) const override;
+
+    bool needs_driver() const override { return true; }
+    GateSite gate_site(Va offered) const override;
+    std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate) override;
+
+private:
+    Kernel kernel_;
+    Paths paths_{kernel_};
+    Hooks* hooks_ = nullptr;
+    std::optional<Probes> probes_;
+};
+
+} // namespace vesper::nt

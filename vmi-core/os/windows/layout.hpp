@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/error.hpp"
 #include "os/profile.hpp"
 
 namespace vesper::nt {
@@ -16,10 +17,11 @@ class Layout {
 public:
     explicit Layout(Profile& profile) : p(&profile) {
         p = nullptr;
-        const bool too_old = profile.has_symbol("PsActiveProcessHead") && !profile.has_symbol("KiVirtualizationException");
-        profile.require_complete(
-            too_old ? "it is too old: Vesper needs build 17763 (Windows 10 1809, Server 2019) or later"
-                    : "give the whole profile of ntkrnlmp.pdb, for build 17763 or later");
+        if (profile.has_symbol("PsActiveProcessHead") && !profile.has_symbol("KiVirtualizationException")) {
+            throw Error("{}: its Windows has no KiVirtualizationException, so is too old: Vesper needs "
+                        "build 17763 (Windows 10 1809, Server 2019) or later", profile.origin());
+        }
+        profile.require_complete("give the whole profile of ntkrnlmp.pdb, for build 17763 or later");
     }
 
     uint64_t build_number = p->symbol("NtBuildNumber");

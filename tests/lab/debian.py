@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,15 +12,19 @@ APT = ("apt-get", "-qq", "-o", "APT::Sandbox::User=root", "-o", "Debug::NoLockin
 
 
 def kernel_package() -> str:
-    depends = run("apt-cache", "depends", "linux-image-amd64").decode()
-    if found := re.search(r"Depends: (linux-image-\S+)", depends):
+    if found := re.search(r"Depends: (linux-image-\S+)", _record("linux-image-amd64")):
         return found[1]
     raise LabError("apt knows no linux-image-amd64; run `apt-get update`")
 
 
 def versions(packages: Sequence[str]) -> list[str]:
     """What apt would fetch today, to key a cache by."""
-    return re.findall(r"Candidate: (\S+)", run("apt-cache", "policy", *packages).decode())
+    return re.findall(r"^Version: (\S+)", _record(*packages), re.MULTILINE)
+
+
+@cache
+def _record(*packages: str) -> str:
+    return run("apt-cache", "show", "--no-all-versions", *packages).decode()
 
 
 def unpack(packages: Sequence[str], root: Path, *, with_dependencies: bool = False) -> None:

@@ -56,6 +56,8 @@ def test_a_running_program_whose_header_is_not_in_memory_keeps_running(lab, agen
 
 @pytest.mark.parametrize(("agent", "signal"), [(True, "TERM"), (False, "TERM"), (True, "INT")])
 def test_detaching_under_load_leaves_the_guest_as_it_was(lab, agent, signal):
+    # The first monitor of any kind takes the page that Xen had set aside for its ring.
+    daemon.Daemon(lab, POLICY.encode(), agent=False).stop()
     before = xen_state(lab)
     assert len(before) >= 2
     lab.guest.check(

@@ -31,8 +31,10 @@ GuestMemory::GuestMemory(const Domain& domain) : domain_(domain) {
 
 GuestMemory::~GuestMemory() {
     cache_.clear();
-    vmi_destroy(vmi_);
-    domain_.set_memory_limit(domain_.memory_limit_kib());
+    if (domain_.running()) { // Otherwise LibVMI would print an error about that limit.
+        vmi_destroy(vmi_);
+        domain_.set_memory_limit(domain_.memory_limit_kib());
+    }
 }
 
 Page* GuestMemory::find(Gfn frame) {

@@ -27,7 +27,8 @@ RARE static bool translate(uint64_t cr3, uint64_t page, struct vesper_translatio
             break;
         }
         if (vesper_is_leaf(entry, level)) {
-            *found = (struct vesper_translation){page, slot, entry, physical(vesper_leaf_address(entry, level, page))};
+            *found = (struct vesper_translation){page, slot, entry,
+                                                 physical(vesper_leaf_address(entry, level, page))};
             return true;
         }
     }
@@ -41,7 +42,8 @@ static inline const uint8_t* guest_bytes(struct vesper_cpu* cpu, uint64_t addres
     const uint64_t page = address - offset;
     struct vesper_translation* known = &cpu->translations[address / PAGE % VESPER_TRANSLATIONS];
     if (offset + size > PAGE || page == 0 ||
-        !((known->page == page && *known->slot == known->entry) || translate(cpu->guest_cr3, page, known))) {
+        !((known->page == page && *known->slot == known->entry) ||
+          translate(cpu->guest_cr3, page, known))) {
         return NULL;
     }
     return known->bytes + offset;
@@ -167,7 +169,8 @@ static int filter_store(struct vesper_cpu* cpu, const struct vesper_shared* shar
     }
     // After a race the instruction runs again, and so comes back here.
     cpu->busy = 0;
-    return answer == VESPER_STORED ? edit(cpu, frame->rip + site->length, effect) : VESPER_EXIT_RETRY;
+    return answer == VESPER_STORED ? edit(cpu, frame->rip + site->length, effect)
+                                   : VESPER_EXIT_RETRY;
 }
 
 static int filter_hook(struct vesper_cpu* cpu, const struct vesper_shared* shared,

@@ -77,7 +77,8 @@ def main() -> int:
 
     report = (
         f"Jobs\n\n{table(results['jobs'])}\nStart-up alone\n\n{table(results['start_up'])}\n"
-        f"Irrelevant writes\n\n{write_table(writes)}\nTicks are emulated instructions, not cycles.\n"
+        f"Irrelevant writes\n\n{write_table(writes)}\n"
+        "Ticks are emulated instructions, not cycles.\n"
     )
     print(report, end="")
     (options.out / "bench.md").write_text(report)

@@ -13,7 +13,8 @@ COMMAND = f"vesperd --guest {GUEST} --policy /tmp/policy.yaml --profile /tmp/lin
 START = """\
 cd /tmp; rm -f alerts counters status; touch alerts
 {{
-    sh -c 'echo $$ > pid; exec {command} --alerts alerts --counters counters' 2>&1 || echo $? > failed
+    sh -c 'echo $$ > pid; exec {command} --alerts alerts --counters counters' 2>&1 ||
+        touch failed
     touch status
 }} | tee log > /dev/console &
 until [ -e counters ] || [ -e status ]; do sleep 0.1; done

@@ -47,13 +47,11 @@ def step(what: str) -> Iterator[None]:
         print(f" {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
 
 
-def cached(
-    name: str, what: str, inputs: Iterable[str | Path], make: Callable[[Path], None]
-) -> Path:
+def cached(name: str, what: str, inputs: Iterable[object], make: Callable[[Path], None]) -> Path:
     """A folder that `make` fills, once for each set of inputs. Files count by their content."""
     digest = hashlib.sha256()
     for item in inputs:
-        digest.update(item.read_bytes() if isinstance(item, Path) else item.encode())
+        digest.update(item.read_bytes() if isinstance(item, Path) else str(item).encode())
     folder = CACHE / f"{name}-{digest.hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
@@ -101,7 +99,7 @@ def install(source: Path, target: Path) -> None:
 
 
 def run_main(main: Callable[[], int]) -> NoReturn:
-    """Run a command so that, however it ends, the lab is cleaned up and the reason is one message."""
+    """Run a command so that, however it ends, the lab is cleaned up and the reason is given."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:

@@ -71,7 +71,9 @@ class Mailbox:
                     stdout = os.pread(disk, out, REPLY + BLOCK)
                     return Result(status, stdout, os.pread(disk, err, REPLY + BLOCK + _padded(out)))
                 late = time.monotonic() > deadline
-                self._machine.watch(f"{self._name} hung for {timeout:.0f} s on: {script}" if late else None)
+                self._machine.watch(
+                    f"{self._name} hung for {timeout:.0f} s on: {script}" if late else None
+                )
                 time.sleep(0.01)
 
     def check(self, script: str, stdin: bytes = b"", timeout: float = PATIENCE) -> str:

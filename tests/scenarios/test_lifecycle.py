@@ -13,7 +13,8 @@ from scenarios.harness import POLICY, kernel_complaints, prepared_lab, protected
 def xen_state(lab):
     """What we change in Xen while attached: the guest's memory, its limit and its EPT pool."""
     listing = lab.dom0.check(
-        "xl debug-keys q; xl dmesg -c | sed -n '/information for domain [1-9]/,$p' | grep -A3 nr_pages"
+        "xl debug-keys q\n"
+        "xl dmesg -c | sed -n '/information for domain [1-9]/,$p' | grep -A3 nr_pages"
     )
     return re.findall(r"nr_pages=\d+|max_pages=\d+|pause_count=\d+", listing)
 
@@ -31,7 +32,9 @@ def test_a_process_that_was_already_running_is_protected(lab, agent):
         "imports": "WAIT_AT=/tmp/imports block/standin hooks store imports",
         "injection": "STRIKE_AT=/tmp/injection free/standin injection vector-write block/standin",
     }
-    start = "".join(f"mkfifo /tmp/{name}; {job} > /tmp/{name}.out &\n" for name, job in attacks.items())
+    start = "".join(
+        f"mkfifo /tmp/{name}; {job} > /tmp/{name}.out &\n" for name, job in attacks.items()
+    )
     finish = "echo > /tmp/{0}; sleep 3; head -n 1 /tmp/{0}.out"
 
     lab.guest.check(f"cd /work\n{start}sleep 1")
@@ -42,12 +45,17 @@ def test_a_process_that_was_already_running_is_protected(lab, agent):
     with protected(lab, agent) as guest:
         for name in attacks:
             protection = name if name in ("exploit", "injection") else "hooks"
-            assert guest.run(finish.format(name)).summary == (0, ["no effect"], {(protection, "blocked")})
+            assert guest.run(finish.format(name)).summary == (
+                0,
+                ["no effect"],
+                {(protection, "blocked")},
+            )
 
 
 def test_a_running_program_whose_header_is_not_in_memory_keeps_running(lab, agent):
     lab.guest.check(
-        "cd /work; mkfifo /tmp/go; RESUME_AT=/tmp/go kill/standin ordinary lose-header > /tmp/out &\n"
+        "cd /work; mkfifo /tmp/go\n"
+        "RESUME_AT=/tmp/go kill/standin ordinary lose-header > /tmp/out &\n"
         "sleep 1"
     )
     with protected(lab, agent) as guest:
@@ -70,7 +78,9 @@ def test_detaching_under_load_leaves_the_guest_as_it_was(lab, agent, signal):
         assert vesperd.counters()["appliance_events"] > 0
         assert vesperd.new_alerts() == []
         vesperd.stop(signal)
-    output = lab.guest.check("touch /tmp/stop; until [ -e /tmp/stopped ]; do sleep 0.1; done; cat /tmp/churn")
+    output = lab.guest.check(
+        "touch /tmp/stop; until [ -e /tmp/stopped ]; do sleep 0.1; done; cat /tmp/churn"
+    )
     assert set(output.splitlines()) == {"effect"}
     assert lab.guest.check("/work/block/standin exploit heap") == "effect\n"
     assert xen_state(lab) == before
@@ -79,7 +89,10 @@ def test_detaching_under_load_leaves_the_guest_as_it_was(lab, agent, signal):
 
 def test_the_kernel_reads_its_own_code_unchanged_and_gets_its_idt_back(lab):
     symbols = json.loads(profile.full(lab).read_text())["symbols"]
-    slide = int(lab.guest.check("head -n 2000 /proc/kallsyms | grep -w _text").split()[0], 16) - profile.LINKED_TEXT
+    slide = (
+        int(lab.guest.check("head -n 2000 /proc/kallsyms | grep -w _text").split()[0], 16)
+        - profile.LINKED_TEXT
+    )
     assert slide > 0, "KASLR is off"
 
     def read(symbol, size):
@@ -100,7 +113,10 @@ for _ in range({}):
     os.write((a if child else b)[1], b'x')
     os.read((b if child else a)[0], 1)
 """
-    assert lab.guest.check("cat /sys/devices/system/cpu/vulnerabilities/meltdown") == "Mitigation: PTI\n"
+    assert (
+        lab.guest.check("cat /sys/devices/system/cpu/vulnerabilities/meltdown")
+        == "Mitigation: PTI\n"
+    )
     with protected(lab, True) as guest:
 
         def exits(switches):
@@ -120,7 +136,11 @@ def test_a_refusal_names_its_cause_and_leaves_the_guest_untouched(lab):
     other_kernel["symbols"]["linux_banner"]["constant_data"] = "TGludXggdmVyc2lvbiA5Cg=="
     del incomplete["symbols"]["exit_mmap"]
     cases = [
-        (POLICY.replace("jit: allow", "jit: alow"), good, 'policy.yaml:9: "jit" cannot be "alow"; did you mean "allow"?'),
+        (
+            POLICY.replace("jit: allow", "jit: alow"),
+            good,
+            'policy.yaml:9: "jit" cannot be "alow"; did you mean "allow"?',
+        ),
         (POLICY + "guests: [vdi-*]", good, "does not cover it; add it to `guests`"),
         (POLICY, good[:500], "linux.json: not valid JSON at byte 500 of 500; copy or generate"),
         (POLICY, json.dumps(incomplete), "linux.json: it lacks exit_mmap; give a profile of"),
@@ -132,7 +152,9 @@ def test_a_refusal_names_its_cause_and_leaves_the_guest_untouched(lab):
         assert message in refusal(lab)
         assert xen_state(lab) == before
     lab.dom0.put({"/tmp/linux.json": good.encode()})
-    assert 'no running guest is called "other"; `xl list`' in refusal(lab, daemon.COMMAND.replace(f" {GUEST} ", " other "))
+    assert 'no running guest is called "other"; `xl list`' in refusal(
+        lab, daemon.COMMAND.replace(f" {GUEST} ", " other ")
+    )
     assert lab.guest.check("/work/block/standin exploit heap") == "effect\n"
 
     with protected(lab, True) as guest:
@@ -140,13 +162,19 @@ def test_a_refusal_names_its_cause_and_leaves_the_guest_untouched(lab):
         assert guest.run("block/first64").verdicts == {("exploit", "blocked")}
 
 
-@pytest.mark.parametrize(("mode", "state"), [("disabled", "off"), ("mixed", "open to the guest's kernel")])
+@pytest.mark.parametrize(
+    ("mode", "state"), [("disabled", "off"), ("mixed", "open to the guest's kernel")]
+)
 def test_a_guest_without_external_altp2m_is_refused(lab, mode, state):
     lab.dom0.put({"/tmp/policy.yaml": POLICY.encode()})
-    lab.dom0.check(f"""xl create -q -p /dev/null 'name="plain"' 'type="pvh"' memory=32 'kernel="/grub"' 'altp2m="{mode}"'""")
+    config = f'name="plain"\ntype="pvh"\nmemory=32\nkernel="/grub"\naltp2m="{mode}"\n'
+    lab.dom0.check("cat > /tmp/plain.cfg; xl create -q -p /tmp/plain.cfg", config.encode())
     before = xen_state(lab)
     message = refusal(lab, daemon.COMMAND.replace(f" {GUEST} ", " plain "))
-    assert f'guest plain: altp2m is {state}; set altp2m="external" in its config and restart it' in message
+    assert (
+        f'guest plain: altp2m is {state}; set altp2m="external" in its config and restart it'
+        in message
+    )
     assert xen_state(lab) == before
 
 
@@ -166,7 +194,11 @@ def test_two_vcpus():
             with protected(lab, agent) as guest:
                 for cpu in (0, 1):
                     outcome = guest.run(f"taskset -c {cpu} block/standin exploit thread")
-                    assert outcome.summary == (0, ["no effect", "signal 11"], {("exploit", "blocked")})
+                    assert outcome.summary == (
+                        0,
+                        ["no effect", "signal 11"],
+                        {("exploit", "blocked")},
+                    )
                     outcome = guest.run(f"taskset -c {cpu} audit/standin hooks store libc")
                     assert outcome.summary == (0, ["effect"], {("hooks", "audited")})
                 both = "kill/standin ordinary churn & kill/standin ordinary churn; wait"

@@ -1,4 +1,4 @@
-"""Protection must not be felt by programs that do nothing wrong, or that the policy does not name."""
+"""Protection must not be felt by programs that do no wrong, or that the policy does not name."""
 
 import pytest
 
@@ -47,7 +47,8 @@ def test_a_program_cannot_switch_to_another_view(guest, view):
 def test_an_unprotected_process_can_patch_the_libc_that_it_shares(guest):
     outcome = guest.run(
         "mkfifo /tmp/go; WAIT_AT=/tmp/go block/standin hooks store libc > /tmp/protected &\n"
-        "exec 3> /tmp/go; free/standin hooks store libc; echo >&3; wait; cat /tmp/protected; rm /tmp/go"
+        "exec 3> /tmp/go; free/standin hooks store libc; echo >&3; wait\n"
+        "cat /tmp/protected; rm /tmp/go"
     )
     assert outcome.lines == ["effect", "no effect"]
     assert [a["process"]["executable"] for a in outcome.alerts] == ["/work/block/standin"]
@@ -60,7 +61,8 @@ def test_others_still_run_code_that_a_protected_process_is_denied(guest):
     outcome = guest.run(
         "mkfifo /tmp/in /tmp/out\n"
         "block/standin ordinary hold-as-shared-code /tmp/seq < /tmp/in > /tmp/out &\n"
-        "exec 3> /tmp/in; cat /tmp/out 3>&- | { read -r _; /tmp/seq 100000 | tail -n 1; kill $!; }\n"
+        "exec 3> /tmp/in\n"
+        "cat /tmp/out 3>&- | { read -r _; /tmp/seq 100000 | tail -n 1; kill $!; }\n"
         "wait; rm /tmp/in /tmp/out"
     )
     assert outcome.summary == (0, ["100000"], set())

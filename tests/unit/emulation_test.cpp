@@ -62,7 +62,7 @@ protected:
     // Flags turn on zeros, signs and carries, which uniform numbers would hardly ever hit.
     uint64_t value() {
         const uint64_t bit = uint64_t{1} << (below(8) * 8 + 7);
-        const std::array<uint64_t, 8> choices = {0,       ~uint64_t{0}, bit,     bit - 1,
+        const std::array<uint64_t, 8> choices = {0,         ~uint64_t{0}, bit,     bit - 1,
                                                  below(32), dice_(),      dice_(), dice_()};
         return choices.at(below(choices.size()));
     }
@@ -100,7 +100,8 @@ protected:
         request.machine_mode = ZYDIS_MACHINE_MODE_LONG_64;
         request.mnemonic = form.mnemonic;
         request.operand_count = 2;
-        const bool lockable = form.mnemonic != ZYDIS_MNEMONIC_MOV && form.mnemonic != ZYDIS_MNEMONIC_MOVNTI;
+        const bool lockable =
+            form.mnemonic != ZYDIS_MNEMONIC_MOV && form.mnemonic != ZYDIS_MNEMONIC_MOVNTI;
         request.prefixes = lockable && below(2) == 0 ? ZYDIS_ATTRIB_HAS_LOCK : 0;
 
         ZydisEncoderOperand& from = request.operands[1];
@@ -109,7 +110,8 @@ protected:
             const unsigned spare = 64 - 8 * std::min(form.size, 4U);
             from.imm.s = tests_bit ? int64_t(below(128)) : int64_t(value() << spare) >> spare;
         } else {
-            from.reg.value = high_byte ? ZydisRegister(ZYDIS_REGISTER_AH + source) : name_of(source, form.size);
+            from.reg.value =
+                high_byte ? ZydisRegister(ZYDIS_REGISTER_AH + source) : name_of(source, form.size);
         }
         if (tests_bit && !form.immediate) {
             const int64_t operands = int64_t(below(200)) - 100;
@@ -123,7 +125,8 @@ protected:
         to.type = ZYDIS_OPERAND_TYPE_MEMORY;
         to.mem.size = form.size;
         to.mem.base = name_of(base, 8);
-        to.mem.displacement = std::array<int64_t, 3>{0, int8_t(dice_()), int32_t(dice_())}.at(below(3));
+        to.mem.displacement =
+            std::array<int64_t, 3>{0, int8_t(dice_()), int32_t(dice_())}.at(below(3));
         if (below(2) == 0) {
             to.mem.index = name_of(index, 8);
             to.mem.scale = 1 << below(4);
@@ -133,7 +136,8 @@ protected:
 
         std::vector<uint8_t> bytes(ZYDIS_MAX_INSTRUCTION_LENGTH);
         ZyanUSize length = bytes.size();
-        const bool encoded = ZYAN_SUCCESS(ZydisEncoderEncodeInstruction(&request, bytes.data(), &length));
+        const bool encoded =
+            ZYAN_SUCCESS(ZydisEncoderEncodeInstruction(&request, bytes.data(), &length));
         bytes.resize(encoded ? length : 0);
         return bytes;
     }
@@ -144,8 +148,9 @@ protected:
     }
 
     std::mt19937_64 dice_{seed};
-    uint8_t* code_ = static_cast<uint8_t*>(mmap(nullptr, page_size, PROT_READ | PROT_WRITE | PROT_EXEC,
-                                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    uint8_t* code_ =
+        static_cast<uint8_t*>(mmap(nullptr, page_size, PROT_READ | PROT_WRITE | PROT_EXEC,
+                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 };
 
 TEST_P(Emulation, AgreesWithTheHostCpu) {
@@ -196,10 +201,13 @@ TEST_P(Emulation, AgreesWithTheHostCpu) {
     EXPECT_TRUE(equal_comparisons > 0 && equal_comparisons < cases_per_form);
 }
 
-INSTANTIATE_TEST_SUITE_P(EveryForm, Emulation, testing::ValuesIn(all_forms()), [](const auto& info) {
-    return fmt::format("{}_{}_{}", ZydisMnemonicGetString(info.param.mnemonic), info.param.size * 8,
-                       info.param.immediate ? "immediate" : "register");
-});
+INSTANTIATE_TEST_SUITE_P(EveryForm, Emulation, testing::ValuesIn(all_forms()),
+                         [](const auto& info) {
+                             return fmt::format("{}_{}_{}",
+                                                ZydisMnemonicGetString(info.param.mnemonic),
+                                                info.param.size * 8,
+                                                info.param.immediate ? "immediate" : "register");
+                         });
 
 } // namespace
 } // namespace vesper

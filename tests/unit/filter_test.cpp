@@ -55,7 +55,8 @@ TEST_F(Filter, CompletesDataAndSwapEntriesAlone) {
     EXPECT_FALSE(forwards(entry_to(known, data_flags), entry_to(unknown, data_flags)));
     EXPECT_FALSE(forwards(entry_to(known, data_flags), 0xabcd00));
     EXPECT_FALSE(forwards(0xabcd00, 0, VESPER_MARKED));
-    EXPECT_FALSE(forwards(entry_to(known, code_flags), entry_to(known, code_flags | VESPER_ACCESSED)));
+    EXPECT_FALSE(
+        forwards(entry_to(known, code_flags), entry_to(known, code_flags | VESPER_ACCESSED)));
 }
 
 TEST_F(Filter, ForwardsAnExecutableLeafComingAndGoing) {
@@ -155,7 +156,8 @@ TEST_F(Filter, SetsAccessedAtEveryLevelAndDirtyOnlyWhenAskedAgain) {
     walker_fault(leaf, page);
     EXPECT_EQ(cpu.busy, 0U);
     for (const unsigned level : {1, 2, 3, 4}) {
-        EXPECT_EQ(memory[memory.slot(root, page, level)] & (VESPER_ACCESSED | VESPER_DIRTY), VESPER_ACCESSED);
+        EXPECT_EQ(memory[memory.slot(root, page, level)] & (VESPER_ACCESSED | VESPER_DIRTY),
+                  VESPER_ACCESSED);
     }
     walker_fault(leaf, page);
     EXPECT_EQ(memory[leaf], entry_to(known, data_flags | VESPER_ACCESSED | VESPER_DIRTY));

@@ -13,12 +13,11 @@ namespace vesper {
 namespace {
 
 std::optional<Image> image_of(const std::string& file) {
-    return read_image({
-        [&](uint64_t offset, std::span<uint8_t> bytes) {
-            ASSERT_LE(offset + bytes.size(), file.size());
-            std::memcpy(bytes.data(), &file[offset], bytes.size());
-        },
-        file.size()});
+    return read_image({[&](uint64_t offset, std::span<uint8_t> bytes) {
+                           ASSERT_LE(offset + bytes.size(), file.size());
+                           std::memcpy(bytes.data(), &file[offset], bytes.size());
+                       },
+                       file.size()});
 }
 
 std::string own_file() {
@@ -41,7 +40,8 @@ TEST(Image, AgreesWithWhatTheLoaderMadeOfThisProgram) {
 }
 
 TEST(Image, OtherFilesAreNotImages) {
-    for (const std::string& file : {std::string(), std::string("#!/bin/sh\n"), std::string("MZ"), own_file().substr(0, 100)}) {
+    for (const std::string& file : {std::string(), std::string("#!/bin/sh\n"), std::string("MZ"),
+                                    own_file().substr(0, 100)}) {
         EXPECT_FALSE(image_of(file));
     }
 }

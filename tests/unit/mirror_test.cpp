@@ -35,7 +35,8 @@ struct FakeFilter final : TableFilter {
         return true;
     }
     void dismiss(Gfn table) override { admitted.erase(table); }
-    void learn(Va /*rip*/, std::span<const uint8_t> /*bytes*/, const vesper_store& /*store*/) override {}
+    void learn(Va /*rip*/, std::span<const uint8_t> /*bytes*/,
+               const vesper_store& /*store*/) override {}
     void commit() override {}
 
     std::map<Gfn, Marks> admitted;
@@ -103,7 +104,8 @@ TEST_F(MirrorTest, KeepsADirtyBitThatIsSetDuringAStore) {
     memory[leaf] = entry_to(first, table_flags);
     watch();
     view.on_set = [&](Gfn, Access) { memory[leaf] |= VESPER_DIRTY; };
-    EXPECT_EQ(mirror.store(leaf, memory[leaf], entry_to(second, table_flags)), Mirror::Outcome::raced);
+    EXPECT_EQ(mirror.store(leaf, memory[leaf], entry_to(second, table_flags)),
+              Mirror::Outcome::raced);
     mirror.commit();
     EXPECT_EQ(memory[leaf], entry_to(first, table_flags | VESPER_DIRTY));
     EXPECT_EQ(view[first], Access::rw);
@@ -129,11 +131,13 @@ TEST_F(MirrorTest, TakesATableWithTwoUsesAwayFromTheAgent) {
     watch();
     const Gpa parent = memory.slot(root, page, 2);
     store(parent + 8, memory[parent]);
-    EXPECT_FALSE(filter.admitted.contains(frame_of(leaf)) || view.convertible.contains(frame_of(leaf)));
+    EXPECT_FALSE(filter.admitted.contains(frame_of(leaf)) ||
+                 view.convertible.contains(frame_of(leaf)));
     store(leaf, entry_to(first, code_flags));
     EXPECT_EQ(denier.seen.size(), 2U);
     store(parent + 8, 0);
-    EXPECT_TRUE(filter.admitted.contains(frame_of(leaf)) && view.convertible.contains(frame_of(leaf)));
+    EXPECT_TRUE(filter.admitted.contains(frame_of(leaf)) &&
+                view.convertible.contains(frame_of(leaf)));
 }
 
 TEST_F(MirrorTest, MarksBelongToAddressesAndOutliveTables) {
@@ -157,7 +161,8 @@ TEST_F(MirrorTest, EqualsAFreshWalkAfterRandomWrites) {
         const Gfn table{1 + dice() % tables};
         const Gpa entry = address_of(table) + dice() % 3 * 8;
         const Gfn target{dice() % 20 == 0 ? 1 << 20 : 1 + dice() % tables};
-        const std::array flags = {uint64_t{0}, table_flags, table_flags, data_flags, code_flags | VESPER_LARGE};
+        const std::array flags = {uint64_t{0}, table_flags, table_flags, data_flags,
+                                  code_flags | VESPER_LARGE};
         const uint64_t value = entry_to(target, flags.at(dice() % flags.size()));
         if (mirror.watches(table) && dice() % 8 != 0) {
             store(entry, value);

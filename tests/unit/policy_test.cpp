@@ -28,7 +28,8 @@ TEST(Policy, AuditModeSoftensBlockAndKillButNotAllow) {
 }
 
 TEST(Policy, TheFirstAppThatNamesAProcessWins) {
-    const Policy policy = parse("version: 1\napps: [{name: a, path: [/x, /y]}, {name: b, path: /*}]");
+    const Policy policy =
+        parse("version: 1\napps: [{name: a, path: [/x, /y]}, {name: b, path: /*}]");
     EXPECT_EQ(policy.app_for({.executable = "/y"})->name, "a");
     EXPECT_EQ(policy.app_for({.executable = "/z"})->name, "b");
     EXPECT_EQ(policy.app_for({.executable = "/z/z", .started_as = "/x"})->name, "a");
@@ -44,12 +45,14 @@ TEST(Policy, NamesGuestsByGlobOrUuid) {
 }
 
 TEST(Policy, MeansTheSameHoweverItWasSaved) {
-    const std::string text = "Version: 1\r\napps:\r\n  - name: a\r\n    path: /a\r\n    hooks: Kill\r\n";
+    const std::string text =
+        "Version: 1\r\napps:\r\n  - name: a\r\n    path: /a\r\n    hooks: Kill\r\n";
     std::string utf16 = "\xff\xfe";
     for (const char letter : text) {
         utf16 += {letter, '\0'};
     }
-    for (const std::string& saved : {text, "\xef\xbb\xbf" + text, utf16, "---\n" + text + "---\n"}) {
+    for (const std::string& saved :
+         {text, "\xef\xbb\xbf" + text, utf16, "---\n" + text + "---\n"}) {
         const Policy policy = parse(saved);
         EXPECT_EQ(policy.app_for({.executable = "/a"})->action(Protection::hooks), Action::kill);
     }
@@ -60,7 +63,8 @@ TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
     const std::map<std::string, std::string> cases = {
         {"", "p.yaml: it is empty; a policy needs `version: 1`"},
         {"apps: []", "p.yaml:1: the policy needs \"version\"; add it"},
-        {"version: 2\napps: []", "p.yaml:1: version \"2\" is not known; this release reads `version: 1`"},
+        {"version: 2\napps: []",
+         "p.yaml:1: version \"2\" is not known; this release reads `version: 1`"},
         {"version: 1\napps:\n", "p.yaml:2: \"apps\" needs keys and values"},
         {"version: 1\napps: []\nguests: []", "p.yaml:3: \"guests\" is an empty list"},
         {"version: 1\napps: []\n---\napps: []", "p.yaml:4: a second document starts here"},
@@ -68,9 +72,12 @@ TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
         {app + "    path: []", "p.yaml:4: \"path\" is an empty list"},
         {app + "    path: sort", "p.yaml:4: path \"sort\" is not a full path"},
         {app + "    path: /opt/", "p.yaml:4: path \"/opt/\" is a folder; add *"},
-        {app + "    path: /a\n    hook: kill", "p.yaml:5: unknown key \"hook\"; did you mean \"hooks\"?"},
-        {app + "    path: /a\n    hooks: blok", "p.yaml:5: \"hooks\" cannot be \"blok\"; did you mean \"block\"?"},
-        {app + "    path: /a\n    jit: true", "p.yaml:5: \"jit\" cannot be \"true\"; use one of: deny, allow"},
+        {app + "    path: /a\n    hook: kill",
+         "p.yaml:5: unknown key \"hook\"; did you mean \"hooks\"?"},
+        {app + "    path: /a\n    hooks: blok",
+         "p.yaml:5: \"hooks\" cannot be \"blok\"; did you mean \"block\"?"},
+        {app + "    path: /a\n    jit: true",
+         "p.yaml:5: \"jit\" cannot be \"true\"; use one of: deny, allow"},
         {app + "    path: /a\n    hooks:", "p.yaml:5: \"hooks\" needs a single value"},
         {app + "    path: /a\n    path: /b", "p.yaml:5: \"path\" is given twice"},
         {app + "    path: /a\n  - {name: a, path: /b}", "p.yaml:5: two apps are called \"a\""},
@@ -82,7 +89,8 @@ TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
         {std::string(100000, '['), "not valid YAML"},
     };
     for (const auto& [text, message] : cases) {
-        EXPECT_THAT(error_from([&text = text] { parse(text); }), HasSubstr(message)) << text.substr(0, 99);
+        EXPECT_THAT(error_from([&text = text] { parse(text); }), HasSubstr(message))
+            << text.substr(0, 99);
     }
 }
 
@@ -117,7 +125,8 @@ TEST(PathPattern, AWindowsPathIgnoresCaseAndTakesEitherSlash) {
 TEST(Judge, JitPermitsPrivateMemoryAlone) {
     const App app = app_with("jit: allow, exploit: kill");
     EXPECT_EQ(judge(app, {.memory = Memory::private_memory}).action, Action::allow);
-    for (const Memory memory : {Memory::stack, Memory::shared_memory, Memory::file, Memory::rewritten_code}) {
+    for (const Memory memory :
+         {Memory::stack, Memory::shared_memory, Memory::file, Memory::rewritten_code}) {
         EXPECT_EQ(judge(app, {.memory = memory}).action, Action::kill);
     }
 }
@@ -126,7 +135,8 @@ TEST(Judge, AFileWriteIsNeverStoppedAndAnUndroppableWriteKills) {
     const Act file{.kind = Act::Kind::write_file, .memory = Memory::module_code};
     EXPECT_EQ(judge(app_with("hooks: kill"), file).action, Action::audit);
     EXPECT_EQ(judge(app_with("hooks: allow"), file).action, Action::allow);
-    const Act swap{.kind = Act::Kind::replace_page, .memory = Memory::import_table, .can_be_dropped = false};
+    const Act swap{
+        .kind = Act::Kind::replace_page, .memory = Memory::import_table, .can_be_dropped = false};
     EXPECT_EQ(judge(app_with(""), swap).action, Action::kill);
     EXPECT_EQ(judge(app_with("hooks: audit"), swap).action, Action::audit);
 }

@@ -49,7 +49,8 @@ TEST(Profile, AnErrorNamesTheCause) {
         {std::string(small.substr(0, 100)), "not valid JSON at byte 100 of 100"},
         {"[1e999]", "a number too large"},
         {"[]", "give a Volatility 3 ISF profile"},
-        {R"({"symbols": {}, "user_types": {}, "base_types": {"pointer": {"size": 4}}})", "for another architecture"},
+        {R"({"symbols": {}, "user_types": {}, "base_types": {"pointer": {"size": 4}}})",
+         "for another architecture"},
         {std::string(100000, '[') + std::string(100000, ']'), "nested more than 64 deep"},
         {std::string(small), "task_struct.tasks"},
     };

@@ -23,9 +23,11 @@ Alert patch_at(uint64_t address) {
 }
 
 TEST(Alert, HasTheEcsFields) {
-    const auto json = nlohmann::json::parse(to_ecs(guest, patch_at(0x1020), WallTime(std::chrono::milliseconds(86400005))));
+    const auto json = nlohmann::json::parse(
+        to_ecs(guest, patch_at(0x1020), WallTime(std::chrono::milliseconds(86400005))));
     EXPECT_EQ(json["@timestamp"], "1970-01-02T00:00:00.005Z");
-    EXPECT_EQ(json["message"], "killed /opt/ledger (pid 7) for a write to module code at /lib/libc.so.6+0x20");
+    EXPECT_EQ(json["message"],
+              "killed /opt/ledger (pid 7) for a write to module code at /lib/libc.so.6+0x20");
     EXPECT_EQ(json["rule"]["category"], "hooks");
     EXPECT_EQ(json["event"]["action"], "killed");
     EXPECT_EQ(json["process"]["pid"], 7);
@@ -38,7 +40,8 @@ TEST(Alert, IsPrintableAsciiWhateverTheGuestCallsItsFiles) {
     alert.process.executable = "/a\n{\"x\": \x1b[2J\x7f\xc2\x9b\xff\xed\xa0\x80";
     const std::string line = to_ecs(guest, alert, {});
     EXPECT_TRUE(std::ranges::all_of(line, [](char c) { return c >= ' ' && c <= '~'; })) << line;
-    EXPECT_TRUE(nlohmann::json::parse(line)["process"]["executable"].get<std::string>().starts_with("/a\n{\"x\""));
+    EXPECT_TRUE(nlohmann::json::parse(line)["process"]["executable"].get<std::string>().starts_with(
+        "/a\n{\"x\""));
 }
 
 TEST(AlertLog, FoldsRepeatsOnOnePageAndAppendsTheRest) {

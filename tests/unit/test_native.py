@@ -10,7 +10,9 @@ BINARY = BUILD / "tests/unit/unit-tests"
 
 
 def native_tests():
-    listing = subprocess.run([BINARY, "--gtest_list_tests"], capture_output=True, text=True, check=True)
+    listing = subprocess.run(
+        [BINARY, "--gtest_list_tests"], capture_output=True, text=True, check=True
+    )
     suite = ""
     for line in listing.stdout.splitlines():
         if line.startswith("  "):
@@ -21,6 +23,8 @@ def native_tests():
 
 @pytest.mark.parametrize("name", native_tests())
 def test_native(name):
-    done = subprocess.run([BINARY, f"--gtest_filter={name}"], capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        [BINARY, f"--gtest_filter={name}"], capture_output=True, text=True, errors="replace"
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "[  PASSED  ] 1 test." in done.stdout

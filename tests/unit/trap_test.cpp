@@ -23,13 +23,16 @@ protected:
     Stepper stepper{make_view, guest_id};
     Loan loan{make_view, rights, guest_id};
     Hooks hooks{{memory, guest_view, rights, stepper,
-                 [this] { return Hooks::Copy{copy, memory.find(copy)}; },
+                 [this] {
+                     return Hooks::Copy{copy, memory.find(copy)};
+                 },
                  [](Va, uint8_t, vesper_hook_filter) { return false; }}};
     int calls = 0;
 
     void hook(const uint8_t* instruction) {
         std::ranges::copy(bytes_of(instruction), &page_at(memory, text).at(0x40));
-        hooks.add(function, address_of(text) + 0x40, [this](Event&) { calls++; }, std::nullopt);
+        hooks.add(
+            function, address_of(text) + 0x40, [this](Event&) { calls++; }, std::nullopt);
         rights.commit();
     }
 

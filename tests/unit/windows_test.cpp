@@ -17,7 +17,8 @@ protected:
     PeFile image = PeFile::open({[this](uint64_t offset, std::span<uint8_t> bytes) {
                                      std::memcpy(bytes.data(), &file[offset], bytes.size());
                                  },
-                                 file.size()}).value();
+                                 file.size()})
+                       .value();
     Va preferred{image.preferred_base()};
     Va elsewhere = preferred + 0x10000000;
 

@@ -1,4 +1,4 @@
-"""Real Windows profiles, which are not ours to ship. VESPER_WINDOWS_SYMBOLS names a folder of them."""
+"""Real Windows profiles, which are not ours to ship. VESPER_WINDOWS_SYMBOLS names their folder."""
 
 import os
 from pathlib import Path

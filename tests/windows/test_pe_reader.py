@@ -20,11 +20,23 @@ def as_pefile_sees(path):
     base, slots = pe.OPTIONAL_HEADER.ImageBase, pe.OPTIONAL_HEADER.DATA_DIRECTORY[12]
     exports = pe.DIRECTORY_ENTRY_EXPORT.symbols if hasattr(pe, "DIRECTORY_ENTRY_EXPORT") else []
     return {
-        "image": [base, pe.OPTIONAL_HEADER.SizeOfImage, slots.VirtualAddress, slots.VirtualAddress + slots.Size],
-        "sections": [(s.VirtualAddress, s.Misc_VirtualSize, s.IMAGE_SCN_MEM_EXECUTE, s.IMAGE_SCN_MEM_WRITE) for s in pe.sections],
+        "image": [
+            base,
+            pe.OPTIONAL_HEADER.SizeOfImage,
+            slots.VirtualAddress,
+            slots.VirtualAddress + slots.Size,
+        ],
+        "sections": [
+            (s.VirtualAddress, s.Misc_VirtualSize, s.IMAGE_SCN_MEM_EXECUTE, s.IMAGE_SCN_MEM_WRITE)
+            for s in pe.sections
+        ],
         "exports": sorted((e.ordinal, e.address, (e.name or b"").decode()) for e in exports),
         "imports": [
-            (i.address - base, library.dll.decode(), i.ordinal if i.import_by_ordinal else i.name.decode())
+            (
+                i.address - base,
+                library.dll.decode(),
+                i.ordinal if i.import_by_ordinal else i.name.decode(),
+            )
             for library in getattr(pe, "DIRECTORY_ENTRY_IMPORT", [])
             for i in library.imports
         ],
@@ -34,10 +46,17 @@ def as_pefile_sees(path):
 def as_we_see(path):
     pe = json.loads(vesper("inspect", "--image", path, "--json").stdout)
     return {
-        "image": [int(number, 16) for number in (pe["base"], pe["size"], *pe["import_table"].values())],
-        "sections": [(int(s["address"], 16), int(s["size"], 16), s["executable"], s["writable"]) for s in pe["sections"]],
+        "image": [
+            int(number, 16) for number in (pe["base"], pe["size"], *pe["import_table"].values())
+        ],
+        "sections": [
+            (int(s["address"], 16), int(s["size"], 16), s["executable"], s["writable"])
+            for s in pe["sections"]
+        ],
         "exports": sorted((e["ordinal"], int(e["address"], 16), e["name"]) for e in pe["exports"]),
-        "imports": [(int(i["address"], 16), i["library"], i["name"] or i["ordinal"]) for i in pe["imports"]],
+        "imports": [
+            (int(i["address"], 16), i["library"], i["name"] or i["ordinal"]) for i in pe["imports"]
+        ],
     }
 
 

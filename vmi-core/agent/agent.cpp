@@ -62,20 +62,24 @@ void Agent::map_descriptors(const std::vector<CpuState>& cpus) {
     };
     for (const CpuState& cpu : cpus) {
         for (uint64_t vector = 0; vector < exceptions; vector++) {
-            const uint32_t handler = vector == nmi ? image_.nmi : vector == debug ? image_.ignore : image_.abort;
+            const uint32_t handler = vector == nmi     ? image_.nmi
+                                     : vector == debug ? image_.ignore
+                                                       : image_.abort;
             const InterruptGate gate = interrupt_gate(site_.page + handler, site_.code_selector);
             put(cpu.idt + vector * sizeof gate, gate[0]);
             put(cpu.idt + vector * sizeof gate + 8, gate[1]);
         }
         for (uint64_t selector = 8; selector < segments * 8UL; selector += 8) {
-            put(cpu.gdt + selector, selector == site_.code_selector ? code_descriptor : data_descriptor);
+            put(cpu.gdt + selector,
+                selector == site_.code_selector ? code_descriptor : data_descriptor);
         }
     }
 }
 
 GateCode Agent::place(GateSite site) {
     std::vector<CpuState> cpus = domain_.cpus();
-    // The lower half is the agent's own. A CPU that is still starting has no tables of the kernel's.
+    // The lower half is the agent's own. A CPU that is still starting has no tables of the
+    // kernel's.
     std::erase_if(cpus, [](const CpuState& cpu) {
         return !cpu.long_mode || user_range.contains(cpu.idt) || user_range.contains(cpu.gdt);
     });

@@ -1,7 +1,7 @@
 #include "base/text.hpp"
 
-#include <glib.h>
 #include <array>
+#include <glib.h>
 #include <memory>
 
 namespace vesper {
@@ -16,7 +16,9 @@ void append(std::string& text, gunichar letter) {
 
 std::string to_utf8(std::u16string_view text) {
     constexpr gunichar replacement = 0xfffd;
-    const auto is_half = [&](size_t i, unsigned first) { return i < text.size() && (text[i] & 0xfc00) == first; };
+    const auto is_half = [&](size_t i, unsigned first) {
+        return i < text.size() && (text[i] & 0xfc00) == first;
+    };
     std::string result;
     for (size_t i = 0; i < text.size(); i++) {
         if (is_half(i, 0xd800) && is_half(i + 1, 0xdc00)) {
@@ -30,7 +32,8 @@ std::string to_utf8(std::u16string_view text) {
 }
 
 std::string upper_case(std::string_view text) {
-    const std::unique_ptr<char, void (*)(void*)> valid(g_utf8_make_valid(std::string(text).c_str(), -1), g_free);
+    const std::unique_ptr<char, void (*)(void*)> valid(
+        g_utf8_make_valid(std::string(text).c_str(), -1), g_free);
     std::string result;
     for (const char* at = valid.get(); *at != '\0'; at = g_utf8_next_char(at)) {
         append(result, g_unichar_toupper(g_utf8_get_char(at)));

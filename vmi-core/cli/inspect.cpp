@@ -35,12 +35,15 @@ void add_regions(const System& system, SpaceId space, Json& process) {
     constexpr std::array kinds = {"private", "shared", "module"};
     for (const Region& region : system.regions(space, user_range)) {
         if (region.executable) {
-            const Json place = {{"start", hex(region.range.begin.value)}, {"end", hex(region.range.end.value)}};
+            const Json place = {{"start", hex(region.range.begin.value)},
+                                {"end", hex(region.range.end.value)}};
             Json& entry = process["executable_regions"].emplace_back(place);
             entry["kind"] = kinds.at(size_t(region.backing));
             if (region.backing == Region::Backing::file) {
                 entry["path"] = system.path_of(region);
-                process["modules"].push_back({{"base", hex(region.range.begin.value - region.offset)}, {"path", entry["path"]}});
+                process["modules"].push_back(
+                    {{"base", hex(region.range.begin.value - region.offset)},
+                     {"path", entry["path"]}});
             }
         }
     }
@@ -49,8 +52,10 @@ void add_regions(const System& system, SpaceId space, Json& process) {
 Json survey(const System& system) {
     Json processes = Json::array();
     for (const ProcessInfo& info : system.processes()) {
-        Json& process = processes.emplace_back(Json{{"pid", info.pid}, {"executable", info.executable},
-                                                    {"modules", Json::array()}, {"executable_regions", Json::array()}});
+        Json& process = processes.emplace_back(Json{{"pid", info.pid},
+                                                    {"executable", info.executable},
+                                                    {"modules", Json::array()},
+                                                    {"executable_regions", Json::array()}});
         try {
             add_regions(system, info.space, process);
         } catch (const GuestFault& fault) {
@@ -93,7 +98,8 @@ Json survey_memory(const InspectOptions& options, Profiles& profiles) {
 void print_processes(const Json& report) {
     for (const Json& process : report["processes"]) {
         const std::string path = shown(process["executable"]);
-        fmt::print("{:>6}  {}\n", process["pid"].get<uint32_t>(), path.empty() ? "[paged out]" : path);
+        fmt::print("{:>6}  {}\n", process["pid"].get<uint32_t>(),
+                   path.empty() ? "[paged out]" : path);
         for (const Json& region : process["executable_regions"]) {
             fmt::print("        {:>14}-{:<14}  {}\n", shown(region["start"]), shown(region["end"]),
                        shown(region.contains("path") ? region["path"] : region["kind"]));
@@ -106,26 +112,39 @@ void print_processes(const Json& report) {
 
 Json survey_image(const std::string& path) {
     const std::string content = read_file(path, image_limit);
-    const auto read = [&](uint64_t offset, std::span<uint8_t> bytes) { std::memcpy(bytes.data(), &content[offset], bytes.size()); };
+    const auto read = [&](uint64_t offset, std::span<uint8_t> bytes) {
+        std::memcpy(bytes.data(), &content[offset], bytes.size());
+    };
     const auto pe = PeFile::open({read, content.size()});
     if (!pe) {
         throw Error("{}: it is not a PE file for x86 or x64", path);
     }
-    Json report = {{"base", hex(pe->preferred_base())}, {"size", hex(pe->size())},
-                   {"import_table", {{"start", hex(pe->import_slots().begin)}, {"end", hex(pe->import_slots().end)}}},
-                   {"sections", Json::array()}, {"exports", Json::array()}, {"imports", Json::array()}};
+    Json report = {
+        {"base", hex(pe->preferred_base())},
+        {"size", hex(pe->size())},
+        {"import_table",
+         {{"start", hex(pe->import_slots().begin)}, {"end", hex(pe->import_slots().end)}}},
+        {"sections", Json::array()},
+        {"exports", Json::array()},
+        {"imports", Json::array()}};
     if (const auto pdb = pe->pdb()) {
         report["pdb"] = {{"name", pdb->name}, {"id", pdb->id}};
     }
     for (const PeFile::Section& section : pe->sections()) {
-        report["sections"].push_back({{"address", hex(section.address)}, {"size", hex(section.size)},
-                                      {"executable", section.executable}, {"writable", section.writable}});
+        report["sections"].push_back({{"address", hex(section.address)},
+                                      {"size", hex(section.size)},
+                                      {"executable", section.executable},
+                                      {"writable", section.writable}});
     }
     for (const PeFile::Export& item : pe->exports()) {
-        report["exports"].push_back({{"address", hex(item.address)}, {"ordinal", item.ordinal}, {"name", item.name}});
+        report["exports"].push_back(
+            {{"address", hex(item.address)}, {"ordinal", item.ordinal}, {"name", item.name}});
     }
     for (const PeFile::Import& item : pe->imports()) {
-        report["imports"].push_back({{"address", hex(item.slot)}, {"library", item.library}, {"ordinal", item.ordinal}, {"name", item.name}});
+        report["imports"].push_back({{"address", hex(item.slot)},
+                                     {"library", item.library},
+                                     {"ordinal", item.ordinal},
+                                     {"name", item.name}});
     }
     return report;
 }
@@ -138,14 +157,16 @@ void print_image(const Json& report) {
         fmt::print("pdb      {} {}\n", shown(report["pdb"]["name"]), shown(report["pdb"]["id"]));
     }
     for (const Json& section : report["sections"]) {
-        fmt::print("section  {:>10}  r{}{}  {} bytes\n", shown(section["address"]), section["writable"] ? 'w' : '-',
-                   section["executable"] ? 'x' : '-', shown(section["size"]));
+        fmt::print("section  {:>10}  r{}{}  {} bytes\n", shown(section["address"]),
+                   section["writable"] ? 'w' : '-', section["executable"] ? 'x' : '-',
+                   shown(section["size"]));
     }
     for (const Json& item : report["exports"]) {
         fmt::print("export   {:>10}  {}\n", shown(item["address"]), name_in(item));
     }
     for (const Json& item : report["imports"]) {
-        fmt::print("import   {:>10}  {}!{}\n", shown(item["address"]), shown(item["library"]), name_in(item));
+        fmt::print("import   {:>10}  {}!{}\n", shown(item["address"]), shown(item["library"]),
+                   name_in(item));
     }
 }
 
@@ -155,12 +176,14 @@ void inspect(const InspectOptions& options) {
     Json report;
     if (options.image.empty()) {
         Profiles profiles(options.profile);
-        report = options.memory.empty() ? survey_guest(options, profiles) : survey_memory(options, profiles);
+        report = options.memory.empty() ? survey_guest(options, profiles)
+                                        : survey_memory(options, profiles);
     } else {
         report = survey_image(options.image);
     }
     if (options.json) {
-        fmt::print("{}\n", report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+        fmt::print("{}\n",
+                   report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
     } else if (options.image.empty()) {
         print_processes(report);
     } else {

@@ -28,8 +28,10 @@ void add_policy_commands(CLI::App& app) {
 }
 
 void add_profile_commands(CLI::App& app) {
-    CLI::App* profile = app.add_subcommand("profile", "Work with kernel profiles")->require_subcommand(1);
-    constexpr const char* file_help = "A Volatility 3 ISF (.json or .json.xz), or a Windows kernel's .pdb";
+    CLI::App* profile =
+        app.add_subcommand("profile", "Work with kernel profiles")->require_subcommand(1);
+    constexpr const char* file_help =
+        "A Volatility 3 ISF (.json or .json.xz), or a Windows kernel's .pdb";
     const auto options = std::make_shared<ProfileOptions>();
 
     CLI::App* check = profile->add_subcommand("check", "Exit 0 only if a profile is usable");
@@ -38,23 +40,30 @@ void add_profile_commands(CLI::App& app) {
 
     CLI::App* import = profile->add_subcommand("import", "Store what Vesper uses of a profile");
     import->add_option("FILE", options->file, file_help)->required();
-    CLI::Option* folder = import->add_option("--dir", options->folder, "The folder of profiles")->capture_default_str();
+    CLI::Option* folder = import->add_option("--dir", options->folder, "The folder of profiles")
+                              ->capture_default_str();
     import->add_option("--out", options->out, "Write this file instead")->excludes(folder);
-    import->callback([options] { import_profile(*options); });
+    import->callback([options] { import_profile(*options);
+});
 
-    CLI::App* list = profile->add_subcommand("list", "List the imported profiles");
-    list->add_option("--dir", options->folder, "The folder of profiles")->capture_default_str();
-    list->callback([options] { list_profiles(*options); });
-}
+CLI::App* list = profile->add_subcommand("list", "List the imported profiles");
+list->add_option("--dir", options->folder, "The folder of profiles")->capture_default_str();
+list->callback([options] { list_profiles(*options); });
+} // namespace
 
 void add_inspect_command(CLI::App& app) {
     const auto options = std::make_shared<InspectOptions>();
-    CLI::App* command = app.add_subcommand("inspect", "List a guest's processes, modules and executable regions");
+    CLI::App* command =
+        app.add_subcommand("inspect", "List a guest's processes, modules and executable regions");
     CLI::App* source = command->add_option_group("What to inspect")->require_option(1);
-    source->add_option("GUEST", options->guest, "A running guest's name or UUID. It is paused meanwhile");
-    source->add_option("--memory", options->memory, "A raw image of a Windows guest's physical memory");
-    source->add_option("--image", options->image, "A PE file, for its sections, exports and imports");
-    command->add_option("--profile", options->profile, "A profile, or a folder of them")->capture_default_str();
+    source->add_option("GUEST", options->guest,
+                       "A running guest's name or UUID. It is paused meanwhile");
+    source->add_option("--memory", options->memory,
+                       "A raw image of a Windows guest's physical memory");
+    source->add_option("--image", options->image,
+                       "A PE file, for its sections, exports and imports");
+    command->add_option("--profile", options->profile, "A profile, or a folder of them")
+        ->capture_default_str();
     command->add_flag("--json", options->json, "Print JSON");
     command->callback([options] { inspect(*options); });
 }

@@ -33,16 +33,20 @@ Profile convert_pdb(const std::string& path) {
     const std::string result = folder + "/profile.json";
     const std::string log = folder + "/log";
     // -P: a Python file that happens to lie in the working folder must not be run.
-    const std::array<const char*, 9> command = {"python3", "-P", "-m", "volatility3.framework.symbols.windows.pdbconv",
-        "-f", source.c_str(), "-o", result.c_str(), nullptr};
+    const std::array<const char*, 9> command = {
+        "python3", "-P",           "-m", "volatility3.framework.symbols.windows.pdbconv",
+        "-f",      source.c_str(), "-o", result.c_str(),
+        nullptr};
 
     posix_spawn_file_actions_t streams;
     posix_spawn_file_actions_init(&streams);
-    posix_spawn_file_actions_addopen(&streams, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, S_IRWXU);
+    posix_spawn_file_actions_addopen(&streams, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT,
+                                     S_IRWXU);
     posix_spawn_file_actions_addopen(&streams, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     pid_t child = 0;
     int status = -1;
-    if (posix_spawnp(&child, command[0], &streams, nullptr, const_cast<char**>(command.data()), environ) == 0) {
+    if (posix_spawnp(&child, command[0], &streams, nullptr, const_cast<char**>(command.data()),
+                     environ) == 0) {
         waitpid(child, &status, 0);
     }
     posix_spawn_file_actions_destroy(&streams);
@@ -54,9 +58,12 @@ Profile convert_pdb(const std::string& path) {
     std::string said = fs::exists(log) ? read_file(log, size_limit) : "";
     said.erase(said.find_last_not_of('\n') + 1);
     if (said.empty() || said.find("No module named") != std::string::npos) {
-        throw Error("{}: converting a PDB needs Volatility 3 in the python3 on the PATH; run `pip install volatility3`", path);
+        throw Error("{}: converting a PDB needs Volatility 3 in the python3 on the PATH; run `pip "
+                    "install volatility3`",
+                    path);
     }
-    throw Error("{}: Volatility 3 cannot read it ({:?}); get the PDB again", path, said.substr(said.rfind('\n') + 1));
+    throw Error("{}: Volatility 3 cannot read it ({:?}); get the PDB again", path,
+                said.substr(said.rfind('\n') + 1));
 }
 
 Profile usable_profile(const std::string& path) {
@@ -75,12 +82,17 @@ void check_profile_file(const ProfileOptions& options) {
 void import_profile(const ProfileOptions& options) {
     Profile profile = usable_profile(options.file);
     const ProfileName name = name_of(profile);
-    const std::string target = options.out.empty() ? (fs::path(options.folder) / name.file).string() : options.out;
-    if (std::error_code error; fs::equivalent(options.file, target, error) && !options.out.empty()) {
-        throw Error("{}: that would replace the whole profile with part of it; give another --out", target);
+    const std::string target =
+        options.out.empty() ? (fs::path(options.folder) / name.file).string() : options.out;
+    if (std::error_code error;
+        fs::equivalent(options.file, target, error) && !options.out.empty()) {
+        throw Error("{}: that would replace the whole profile with part of it; give another --out",
+                    target);
     }
-    if (std::error_code error; options.out.empty() && !fs::create_directories(options.folder, error) && error) {
-        throw Error("{}: cannot make it: {}; run this as root, or give --dir", options.folder, error.message());
+    if (std::error_code error;
+        options.out.empty() && !fs::create_directories(options.folder, error) && error) {
+        throw Error("{}: cannot make it: {}; run this as root, or give --dir", options.folder,
+                    error.message());
     }
     replace_file(target, profile.used());
     fmt::print("Imported {:?} to {}.\n", name.kernel, target);
@@ -98,14 +110,17 @@ void list_profiles(const ProfileOptions& options) {
         throw Error("{}: cannot read it: {}", options.folder, error.message());
     }
     if (files.empty()) {
-        fmt::print("{} has no profiles; add one with `vesper profile import FILE`.\n", options.folder);
+        fmt::print("{} has no profiles; add one with `vesper profile import FILE`.\n",
+                   options.folder);
     }
     for (const fs::path& file : files) {
         try {
             Profile profile = usable_profile(file);
             const ProfileName name = name_of(profile);
             fmt::print("{}  {:?}{}\n", file.filename().string(), name.kernel,
-                       name.file == file.filename() ? "" : " (will not be found under this name; import it)");
+                       name.file == file.filename()
+                           ? ""
+                           : " (will not be found under this name; import it)");
         } catch (const Error& problem) {
             fmt::print("{}  not usable: {}\n", file.filename().string(), problem.what());
         }

@@ -109,7 +109,9 @@ int run(int argc, char** argv) {
     app.set_version_flag("--version", VESPER_VERSION);
     app.add_option("--guest", options.guest, "The guest's name or UUID")->required();
     app.add_option("--policy", options.policy, "The YAML policy")->required();
-    app.add_option("--profile", options.profile, "The ISF profile of the guest's kernel, or a folder of imported ones")->capture_default_str();
+    app.add_option("--profile", options.profile,
+                   "The ISF profile of the guest's kernel, or a folder of imported ones")
+        ->capture_default_str();
     app.add_option("--alerts", options.alerts, "Append alerts here, not to standard output");
     app.add_option("--counters", options.counters,
                    "Write counters here once attached, on SIGUSR1, and at the end");

@@ -94,7 +94,8 @@ void Session::on_execute(Event& event) {
         // A loan is of the whole frame, so not to a process that must not run it at another
         // address.
         if (event.user_mode && (process == nullptr || !process->denies_execution(frame)) &&
-            loan_.lend(event, frame, process != nullptr ? process->info().space.value : Loan::unprotected)) {
+            loan_.lend(event, frame,
+                       process != nullptr ? process->info().space.value : Loan::unprotected)) {
             return;
         }
     }
@@ -104,8 +105,10 @@ void Session::on_execute(Event& event) {
 void Session::on_hooked_frame(Event& event) {
     const Va rip = event.registers.rip;
     const auto code = VirtualMemory(memory_, frame_in(event.cr3)).find(rip);
-    const bool can_borrow = event.attempted == Access::r && !event.user_mode && !stepper_.stepping(event) && code &&
-                            rights_.allowed(frame_of(*code)) == Access::rwx && page_of(rip) == page_of(rip + longest_instruction);
+    const bool can_borrow = event.attempted == Access::r && !event.user_mode &&
+                            !stepper_.stepping(event) && code &&
+                            rights_.allowed(frame_of(*code)) == Access::rwx &&
+                            page_of(rip) == page_of(rip + longest_instruction);
     if (!can_borrow || !loan_.lend(event, frame_of(*code), Loan::kernel)) {
         hooks_.handle_access(event);
     }
@@ -146,7 +149,8 @@ void Session::on_breakpoint(Event& event) {
 }
 
 void Session::on_call(Event& event) {
-    if (event.registers.gpr[r8] == VESPER_CALL_MAGIC && !event.user_mode && !(agent_ && event.view == VESPER_AGENT_VIEW)) {
+    if (event.registers.gpr[r8] == VESPER_CALL_MAGIC && !event.user_mode &&
+        !(agent_ && event.view == VESPER_AGENT_VIEW)) {
         on_driver_call(event);
         return;
     }

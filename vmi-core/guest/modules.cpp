@@ -18,7 +18,8 @@ Modules::Lookup Modules::find(const Region& region) {
     if (const auto known = modules_.find(file.handle); known != modules_.end()) {
         auto& module = known->second;
         const bool same = module->file.same_as(file);
-        const bool intact = !module->changed && module->rewritten.empty() && module->file.modified == file.modified;
+        const bool intact =
+            !module->changed && module->rewritten.empty() && module->file.modified == file.modified;
         if (!intact) {
             check_users(*module);
         }

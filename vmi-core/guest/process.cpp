@@ -54,8 +54,9 @@ void Process::watch_roots() {
 
 bool Process::is_loading(const Event& event, const Span& span, Va address) const {
     const auto writer = event.user_mode ? marks_.at(event.registers.rip) : std::nullopt;
-    return guest_.system.is_loading(event, info_.space, span.loaded->module->file, span.loaded->base,
-                                    address, writer ? writer->loaded->module->path : "");
+    return guest_.system.is_loading(event, info_.space, span.loaded->module->file,
+                                    span.loaded->base, address,
+                                    writer ? writer->loaded->module->path : "");
 }
 
 Act Process::act_on(const Span& span, Va address, Act::Kind kind) const {
@@ -66,7 +67,8 @@ Act Process::act_on(const Span& span, Va address, Act::Kind kind) const {
     act.module = span.loaded->module->path;
     act.module_offset = address - span.loaded->base;
     try {
-        if (const auto pe = PeFile::open(resident_file(guest_.system, guest_.memory, span.loaded->module->file))) {
+        if (const auto pe = PeFile::open(
+                resident_file(guest_.system, guest_.memory, span.loaded->module->file))) {
             act.symbol = pe->symbol_at(act.module_offset);
         }
     } catch (const NotResident&) { // NOLINT(bugprone-empty-catch): the alert does without.
@@ -78,7 +80,8 @@ std::optional<Act> Process::write_to_marks(const Event& event, Range range) {
     for (const Span& span : marks_.within(range)) {
         for (const Region& region : guest_.system.regions(info_.space, span.range)) {
             const Va address = std::max(region.range.begin, span.range.begin);
-            if (const auto live = live_span(address, region); live && !is_loading(event, *live, address)) {
+            if (const auto live = live_span(address, region);
+                live && !is_loading(event, *live, address)) {
                 return act_on(*live, address, Act::Kind::write);
             }
         }
@@ -92,8 +95,8 @@ bool Process::on_execute(Event& event) {
     if (denied_.frame_at(page) != event.frame()) {
         return false;
     }
-    // We read the kernel's records without its locks, so they may have been in flux when the page was
-    // mapped, and may be now.
+    // We read the kernel's records without its locks, so they may have been in flux when the page
+    // was mapped, and may be now.
     const auto region = region_at(page);
     const bool may_be_code = region && region->backing == Region::Backing::file;
     if (may_be_code && admit(page, event.frame(), true)) {
@@ -101,7 +104,8 @@ bool Process::on_execute(Event& event) {
         retries_ = 0;
         return true;
     }
-    if (++retries_ < retry_limit && (!region || (may_be_code && !marks_.at(page) && fetch_header(event, *region)))) {
+    if (++retries_ < retry_limit &&
+        (!region || (may_be_code && !marks_.at(page) && fetch_header(event, *region)))) {
         return true;
     }
     retries_ = 0;
@@ -159,7 +163,9 @@ Action Process::on_write(const Event& event) {
         // Withdraw the frame before looking, or the agent could map it just after we looked.
         copies_.drop(page_range(*page));
         publish(marks_.at(*page).value().cut_to(page_range(*page)));
-        const auto mapped = roots_.empty() ? std::nullopt : VirtualMemory(guest_.memory, roots_.front()).find(*page);
+        const auto mapped = roots_.empty()
+                                ? std::nullopt
+                                : VirtualMemory(guest_.memory, roots_.front()).find(*page);
         const auto span = mapped && frame_of(*mapped) == frame ? live_span(*page, region_at(*page))
                                                                : std::nullopt;
         if (!span) {

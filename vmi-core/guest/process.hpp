@@ -62,7 +62,6 @@ private:
     struct Content {
         std::shared_ptr<const Page> bytes;
         bool refused = false; // What is there now must not run.
-
     };
 
     // process_marks.cpp

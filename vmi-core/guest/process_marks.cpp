@@ -151,16 +151,17 @@ void Process::unmark(Range range) {
     contents_.erase(contents_.lower_bound(range.begin), contents_.lower_bound(range.end));
 }
 
-// A module is loaded while some of its code is executable, or its relocated import tables are there.
-// Changing protection must not be a way to shed marks, so after that, code with pages of its own
-// counts too.
+// A module is loaded while some of its code is executable, or its relocated import tables are
+// there. Changing protection must not be a way to shed marks, so after that, code with pages of its
+// own counts too.
 bool Process::check_loaded(const std::shared_ptr<LoadedModule>& loaded) {
     std::vector<Span> spans = marks_.of(*loaded->module);
     std::erase_if(spans, [&](const Span& span) { return span.loaded != loaded; });
     for (const Span& span : spans) {
         for (const Region& region : guest_.system.regions(info_.space, span.range)) {
             const bool own_pages_count = loaded->reprotected || span.kind == Memory::import_table;
-            if (span.is_mapped_by(region) && (region.executable || (own_pages_count && region.written))) {
+            if (span.is_mapped_by(region) &&
+                (region.executable || (own_pages_count && region.written))) {
                 return true;
             }
         }
@@ -181,13 +182,16 @@ std::optional<Span> Process::live_span(Va page, const std::optional<Region>& reg
     if (!check_loaded(span->loaded)) {
         return std::nullopt;
     }
-    // Data that is mapped over code does no harm until it becomes executable. The mark waits for that.
-    const bool dormant = !in_place && span->kind == Memory::module_code && !(region && region->executable);
+    // Data that is mapped over code does no harm until it becomes executable. The mark waits for
+    // that.
+    const bool dormant =
+        !in_place && span->kind == Memory::module_code && !(region && region->executable);
     return dormant ? std::nullopt : span;
 }
 
 bool Process::has_loaded(const Module& module) {
-    return std::ranges::count_if(marks_.of(module), [&](const Span& span) { return check_loaded(span.loaded); }) > 0;
+    return std::ranges::count_if(marks_.of(module),
+                                 [&](const Span& span) { return check_loaded(span.loaded); }) > 0;
 }
 
 void Process::on_withdraw(const Module& module, uint64_t page) {

@@ -72,7 +72,8 @@ bool Process::admit(Va page, Gfn frame, bool executable) {
 // Other executable memory has taken the place of a loaded module's code. That is a patch, whatever
 // the policy would say of the same memory somewhere else.
 void Process::admit_overlay(const Span& span, const Region& region, Va page) {
-    if (guest_.enforcer.enforce(app_, info_, act_on(span, page, Act::Kind::replace_page)) < Action::block) {
+    if (guest_.enforcer.enforce(app_, info_, act_on(span, page, Act::Kind::replace_page)) <
+        Action::block) {
         unmark(span.range & region.range);
     } else {
         contents_[page].refused = true;
@@ -82,8 +83,9 @@ void Process::admit_overlay(const Span& span, const Region& region, Va page) {
 void Process::guard_around(const Span& span, const Region& region, Va page) {
     const Va start = page - page.value % guard_window;
     const Span window = span.cut_to({start, start + guard_window});
-    guest_.modules.guard(*span.loaded->module, region.file,
-                         {window.page_in_file(window.range.begin), window.page_in_file(window.range.end)});
+    guest_.modules.guard(
+        *span.loaded->module, region.file,
+        {window.page_in_file(window.range.begin), window.page_in_file(window.range.end)});
     publish(window);
 }
 
@@ -94,7 +96,8 @@ bool Process::admit_file_page(const Span& span, const Region& region, Va page, G
     guard_around(span, region, page);
 
     const Module& module = *span.loaded->module;
-    if (const auto guard = module.guards.find(span.page_in_file(page)); guard != module.guards.end()) {
+    if (const auto guard = module.guards.find(span.page_in_file(page));
+        guard != module.guards.end()) {
         return guard->second.frame() == frame;
     }
     if (module.changed && !std::exchange(span.loaded->reported, true)) {
@@ -133,8 +136,8 @@ bool Process::admit_copy(const Span& span, Va page, Gfn frame, bool in_place) {
     if (code && expected == nullptr) {
         return false;
     }
-    const bool differs = expected != nullptr && actual != *expected &&
-                         (original == nullptr || actual != *original);
+    const bool differs =
+        expected != nullptr && actual != *expected && (original == nullptr || actual != *original);
     if (differs || !in_place) {
         Act act = act_on(span, page, Act::Kind::replace_page);
         if (differs) {

@@ -37,7 +37,8 @@ Process* Processes::running(const Event& event) const {
     return found == by_root_.end() ? nullptr : found->second;
 }
 
-void Processes::adopt(const ProcessInfo& info, const App* app, const std::function<void(Process&)>& start) {
+void Processes::adopt(const ProcessInfo& info, const App* app,
+                      const std::function<void(Process&)>& start) {
     ended(info.space); // We may have met it half made, when we attached.
     if (app == nullptr) {
         return;
@@ -59,7 +60,8 @@ void Processes::adopt(const ProcessInfo& info, const App* app, const std::functi
 void Processes::adopt(const ProcessInfo& info, Process::Loader loader) {
     if (info.executable.empty()) {
         guest_.enforcer.gap(fmt::format("the path of pid {} is paged out, so the policy cannot be "
-                                        "applied to it; restart it if it should be protected", info.pid));
+                                        "applied to it; restart it if it should be protected",
+                                        info.pid));
     }
     adopt(info, policy_.app_for(info), [&](Process& process) { process.start(loader); });
 }

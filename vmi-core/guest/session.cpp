@@ -14,12 +14,14 @@ namespace {
 constexpr auto drain_interval = std::chrono::milliseconds(2);
 constexpr auto drain_patience = std::chrono::seconds(5);
 
-std::unique_ptr<System> find_system_in(const Domain& domain, Profiles& profiles, PhysicalMemory& memory, AlertLog& alerts) {
+std::unique_ptr<System> find_system_in(const Domain& domain, Profiles& profiles,
+                                       PhysicalMemory& memory, AlertLog& alerts) {
     const std::vector<CpuState> cpus = domain.cpus();
     try {
         return find_system(profiles, memory, cpus);
     } catch (const Error& error) {
-        alerts.raise_gap({domain.name(), domain.uuid()}, fmt::format("the guest is unprotected: {}", error.what()));
+        alerts.raise_gap({domain.name(), domain.uuid()},
+                         fmt::format("the guest is unprotected: {}", error.what()));
         throw Error("guest {} is unprotected: {}", domain.name(), error.what());
     }
 }
@@ -37,8 +39,9 @@ Lease::MakeView hidden_view(Altp2m& altp2m) {
 Session::Session(const Domain& domain, const Policy& policy, Profiles& profiles, AlertLog& alerts,
                  bool use_agent)
     : domain_(domain), alerts_(alerts), memory_(domain), pause_(std::in_place, domain),
-      system_(find_system_in(domain, profiles, memory_, alerts)), monitor_(domain), annex_(domain, memory_),
-      altp2m_(domain), agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_, memory_) : nullptr),
+      system_(find_system_in(domain, profiles, memory_, alerts)), monitor_(domain),
+      annex_(domain, memory_), altp2m_(domain),
+      agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_, memory_) : nullptr),
       rights_(altp2m_.guest_view()), mirror_(memory_, rights_, filter_of(agent_)),
       writer_(memory_, mirror_, filter_of(agent_)),
       stepper_(hidden_view(altp2m_), altp2m_.guest_view().id()),

@@ -61,7 +61,8 @@ struct CodeView {
 std::optional<PeFile> PeFile::open(ImageFile source) {
     PeFile pe(std::move(source));
     const ImageFile& file = pe.file_;
-    const auto start = file.get<uint16_t>(0) == dos_magic ? file.get<uint32_t>(header_pointer) : std::nullopt;
+    const auto start =
+        file.get<uint16_t>(0) == dos_magic ? file.get<uint32_t>(header_pointer) : std::nullopt;
     const auto header = start ? file.get<FileHeader>(*start) : std::nullopt;
     if (!header || header->magic != pe_magic || header->section_count > header_limit ||
         (header->machine != machine_x64 && header->machine != machine_x86)) {
@@ -73,24 +74,29 @@ std::optional<PeFile> PeFile::open(ImageFile source) {
     const uint64_t optional = *start + sizeof(FileHeader);
     const bool wide = file.get<uint16_t>(optional) == wide_magic;
     pe.pointer_size_ = wide ? 8 : 4;
-    pe.preferred_base_ = wide ? file.get<uint64_t>(optional + 24).value_or(0) : file.get<uint32_t>(optional + 28).value_or(0);
+    pe.preferred_base_ = wide ? file.get<uint64_t>(optional + 24).value_or(0)
+                              : file.get<uint32_t>(optional + 28).value_or(0);
     pe.size_ = file.get<uint32_t>(optional + 56).value_or(0);
     const uint64_t count_at = optional + (wide ? 108 : 92);
-    const size_t count = std::min<size_t>(file.get<uint32_t>(count_at).value_or(0), pe.directories_.size());
+    const size_t count =
+        std::min<size_t>(file.get<uint32_t>(count_at).value_or(0), pe.directories_.size());
     for (size_t i = 0; i < count; i++) {
-        pe.directories_.at(i) = file.get<std::array<uint32_t, 2>>(count_at + 4 + 8 * i).value_or(std::array<uint32_t, 2>{});
+        pe.directories_.at(i) = file.get<std::array<uint32_t, 2>>(count_at + 4 + 8 * i)
+                                    .value_or(std::array<uint32_t, 2>{});
     }
 
     for (unsigned i = 0; i < header->section_count; i++) {
-        const auto section = file.get<SectionHeader>(optional + header->optional_size + i * sizeof(SectionHeader));
+        const auto section =
+            file.get<SectionHeader>(optional + header->optional_size + i * sizeof(SectionHeader));
         if (!section) {
             return std::nullopt;
         }
-        pe.sections_.push_back({section->address,
-                                section->virtual_size != 0 ? section->virtual_size : section->raw_size,
-                                section->raw_offset, section->raw_size,
-                                (section->characteristics & section_executes) != 0,
-                                (section->characteristics & section_writes) != 0});
+        pe.sections_.push_back(
+            {section->address,
+             section->virtual_size != 0 ? section->virtual_size : section->raw_size,
+             section->raw_offset, section->raw_size,
+             (section->characteristics & section_executes) != 0,
+             (section->characteristics & section_writes) != 0});
     }
     return pe;
 }
@@ -102,7 +108,8 @@ Interval<uint64_t> PeFile::directory(size_t number) const {
 
 const PeFile::Section* PeFile::section_of(uint64_t address) const {
     const auto found = std::ranges::find_if(sections_, [&](const Section& section) {
-        return address >= section.address && address - section.address < std::max(section.size, section.raw_size);
+        return address >= section.address &&
+               address - section.address < std::max(section.size, section.raw_size);
     });
     return found == sections_.end() ? nullptr : &*found;
 }
@@ -117,10 +124,12 @@ std::string PeFile::text(uint64_t address) const {
 
 std::vector<PeFile::Export> PeFile::exports() const {
     const auto table = directory(export_table);
-    const auto header = table.empty() ? ExportHeader{} : at<ExportHeader>(table.begin).value_or(ExportHeader{});
+    const auto header =
+        table.empty() ? ExportHeader{} : at<ExportHeader>(table.begin).value_or(ExportHeader{});
     const uint32_t count = std::min(header.count, entry_limit);
     const auto entry = [&](std::string name, uint32_t index) {
-        return Export{std::move(name), header.first_ordinal + index, at<uint32_t>(header.addresses + 4UL * index).value_or(0)};
+        return Export{std::move(name), header.first_ordinal + index,
+                      at<uint32_t>(header.addresses + 4UL * index).value_or(0)};
     };
     std::vector<Export> found;
     std::vector<bool> named(count);
@@ -180,7 +189,8 @@ std::vector<PeFile::Import> PeFile::imports() const {
                 break;
             }
             const bool named = (lookup & by_ordinal) == 0;
-            found.push_back({library, named ? text(lookup + 2) : "", named ? 0U : uint16_t(lookup), header->slots + offset});
+            found.push_back({library, named ? text(lookup + 2) : "", named ? 0U : uint16_t(lookup),
+                             header->slots + offset});
         }
     }
     return found;
@@ -191,16 +201,20 @@ std::optional<Interval<uint64_t>> PeFile::relocation_at(uint64_t address) const 
     const auto table = directory(relocations);
     uint64_t block = table.begin;
     for (uint32_t blocks = 0; block < table.end && blocks < entry_limit; blocks++) {
-        const auto [page, size] = at<std::array<uint32_t, 2>>(block).value_or(std::array<uint32_t, 2>{});
+        const auto [page, size] =
+            at<std::array<uint32_t, 2>>(block).value_or(std::array<uint32_t, 2>{});
         if (size < 8 || size > 8 + 2 * page_size) {
             break;
         }
         // A field may begin in the page before.
-        for (uint64_t i = 8; address >= page && address - page < page_size + 8 && i < size; i += 2) {
+        for (uint64_t i = 8; address >= page && address - page < page_size + 8 && i < size;
+             i += 2) {
             const uint16_t entry = at<uint16_t>(block + i).value_or(0);
             const uint64_t start = page + entry % page_size;
             const unsigned type = entry / page_size;
-            const Interval<uint64_t> field{start, start + (type == eight_bytes ? 8 : type == four_bytes ? 4 : 0)};
+            const Interval<uint64_t> field{start, start + (type == eight_bytes  ? 8
+                                                           : type == four_bytes ? 4
+                                                                                : 0)};
             if (field.contains(address)) {
                 return field;
             }
@@ -213,13 +227,15 @@ std::optional<Interval<uint64_t>> PeFile::relocation_at(uint64_t address) const 
 std::optional<PeFile::Pdb> PeFile::pdb() const {
     constexpr uint32_t codeview_type = 2, rsds = 0x53445352;
     const auto table = directory(debug);
-    for (uint64_t i = 0; i < std::min<uint64_t>(table.size() / sizeof(DebugHeader), header_limit); i++) {
+    for (uint64_t i = 0; i < std::min<uint64_t>(table.size() / sizeof(DebugHeader), header_limit);
+         i++) {
         const auto header = at<DebugHeader>(table.begin + i * sizeof(DebugHeader));
-        const auto view = header && header->type == codeview_type ? at<CodeView>(header->address) : std::nullopt;
+        const auto view =
+            header && header->type == codeview_type ? at<CodeView>(header->address) : std::nullopt;
         if (view && view->magic == rsds) {
             return Pdb{text(header->address + sizeof(CodeView)),
-                       fmt::format("{:08X}{:04X}{:04X}{:02X}-{}", view->guid1, view->guid2, view->guid3,
-                                   fmt::join(view->guid4, ""), view->age)};
+                       fmt::format("{:08X}{:04X}{:04X}{:02X}-{}", view->guid1, view->guid2,
+                                   view->guid3, fmt::join(view->guid4, ""), view->age)};
         }
     }
     return std::nullopt;
@@ -233,13 +249,15 @@ std::optional<Image> read_pe(const ImageFile& file) {
     Image image;
     const auto slots = pe->import_slots();
     for (const PeFile::Section& section : pe->sections()) {
-        const auto code = file.laid_out() ? file.pages(section.address, section.address, section.size)
-                                          : file.pages(section.address, section.offset, section.raw_size);
+        const auto code = file.laid_out()
+                              ? file.pages(section.address, section.address, section.size)
+                              : file.pages(section.address, section.offset, section.raw_size);
         if (section.executable && code) {
             image.code.push_back(*code);
         }
         // Among code it is guarded as code, and among writable data it cannot be guarded.
-        const auto part = slots & Interval<uint64_t>{section.address, uint64_t{section.address} + section.size};
+        const auto part =
+            slots & Interval<uint64_t>{section.address, uint64_t{section.address} + section.size};
         if (file.laid_out() && !part.empty() && !section.executable && !section.writable) {
             image.imports = file.pages(part.begin, part.begin, part.size());
         }

@@ -7,8 +7,8 @@
 
 namespace vesper {
 
-// A PE file for x86 or x64. Addresses are relative to its base. Every list ends where the file stops
-// making sense, or at a limit far above that of any real file.
+// A PE file for x86 or x64. Addresses are relative to its base. Every list ends where the file
+// stops making sense, or at a limit far above that of any real file.
 class PeFile {
 public:
     static std::optional<PeFile> open(ImageFile file);
@@ -67,7 +67,8 @@ private:
         if (section != nullptr && address - section->address >= section->raw_size) {
             return T{};
         }
-        return file_.get<T>(section != nullptr ? address - section->address + section->offset : address);
+        return file_.get<T>(section != nullptr ? address - section->address + section->offset
+                                               : address);
     }
 
     ImageFile file_;

@@ -188,7 +188,8 @@ Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after) {
     if (matters) {
         take_in(frame, {index, index + 1}, after);
     }
-    if (!__atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+    if (!__atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST,
+                                     __ATOMIC_SEQ_CST)) {
         take_in(frame, {index, index + 1}, std::nullopt);
         return Outcome::raced;
     }
@@ -210,7 +211,8 @@ void Mirror::take_in(Gfn frame, Interval<unsigned> indexes, std::optional<uint64
     upcoming_ = {upcoming ? &entries[indexes.begin] : nullptr, upcoming.value_or(0)};
     for (const auto& use : uses) {
         const auto table = use.lock();
-        for (unsigned i = indexes.begin; table && i < std::min(indexes.end, table->entry_count()); i++) {
+        for (unsigned i = indexes.begin; table && i < std::min(indexes.end, table->entry_count());
+             i++) {
             replace(*table, i, value_of(entries[i]));
         }
     }

@@ -113,7 +113,8 @@ private:
     TableFilter* filter_;
     std::unordered_map<Gfn, Frame> frames_;
     std::vector<std::pair<Space*, Range>> revisits_;
-    std::pair<const uint64_t*, uint64_t> upcoming_; // An entry, and what is about to be stored in it.
+    std::pair<const uint64_t*, uint64_t>
+        upcoming_; // An entry, and what is about to be stored in it.
 };
 
 } // namespace vesper

@@ -15,7 +15,8 @@ constexpr uint64_t cr4_five_levels = 1 << 12;
 constexpr Va linux_image{0xffffffff80000000};
 constexpr std::string_view linux_prefix = "linux-";
 
-std::unique_ptr<System> open_windows(Profiles& profiles, PhysicalMemory& memory, const nt::Location& found) {
+std::unique_ptr<System> open_windows(Profiles& profiles, PhysicalMemory& memory,
+                                     const nt::Location& found) {
     const auto matching = profiles.candidates(found.id);
     if (matching.empty()) {
         throw Error("{} has no profile of its Windows kernel, ntkrnlmp.pdb {}; get that PDB from "
@@ -25,7 +26,8 @@ std::unique_ptr<System> open_windows(Profiles& profiles, PhysicalMemory& memory,
     return std::make_unique<nt::Windows>(nt::Kernel(*matching[0], memory, found));
 }
 
-std::unique_ptr<System> open_linux(Profiles& profiles, PhysicalMemory& memory, const CpuState& cpu) {
+std::unique_ptr<System> open_linux(Profiles& profiles, PhysicalMemory& memory,
+                                   const CpuState& cpu) {
     const auto candidates = profiles.candidates("");
     for (Profile* profile : candidates) {
         try {
@@ -36,8 +38,10 @@ std::unique_ptr<System> open_linux(Profiles& profiles, PhysicalMemory& memory, c
             }
         }
     }
-    throw Error("{} has no profile of its Linux kernel; make an ISF of the one that its /proc/version "
-                "names, and run `{}`", profiles.path(), profiles.import_command("FILE"));
+    throw Error(
+        "{} has no profile of its Linux kernel; make an ISF of the one that its /proc/version "
+        "names, and run `{}`",
+        profiles.path(), profiles.import_command("FILE"));
 }
 
 } // namespace
@@ -60,7 +64,8 @@ ProfileName name_of(Profile& profile) {
 }
 
 Profiles::Profiles(std::string path)
-    : path_(std::move(path)), is_folder_(path_ == default_profiles || std::filesystem::is_directory(path_)) {
+    : path_(std::move(path)),
+      is_folder_(path_ == default_profiles || std::filesystem::is_directory(path_)) {
     if (!is_folder_) {
         check_profile(*loaded_.emplace_back(std::make_unique<Profile>(Profile::load(path_))));
     }
@@ -88,7 +93,8 @@ std::vector<Profile*> Profiles::candidates(const std::string& windows_id) {
 
 std::string Profiles::import_command(std::string_view file) const {
     return fmt::format("vesper profile import {}{}", file,
-                       path_ == default_profiles ? "" : (is_folder_ ? " --dir " : " --out ") + path_);
+                       path_ == default_profiles ? ""
+                                                 : (is_folder_ ? " --dir " : " --out ") + path_);
 }
 
 std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory,

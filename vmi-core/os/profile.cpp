@@ -124,8 +124,10 @@ Profile::Profile(std::string_view text, std::string origin)
                     origin_);
     }
     const Json& machine = at(all, {"metadata", "windows", "pdb", "machine_type"});
-    if (at(all, {"base_types", "pointer", "size"}) != 8 || !(machine.is_null() || machine == machine_x64)) {
-        throw Error("{}: it is for another architecture; only x86-64 guests are supported", origin_);
+    if (at(all, {"base_types", "pointer", "size"}) != 8 ||
+        !(machine.is_null() || machine == machine_x64)) {
+        throw Error("{}: it is for another architecture; only x86-64 guests are supported",
+                    origin_);
     }
     for (const char* key : {"metadata", "base_types"}) {
         data_->used[key] = at(all, {key});
@@ -148,8 +150,10 @@ std::string Profile::windows_id() const {
     // It becomes a file's name.
     std::string digits = guid.is_string() ? guid.get<std::string>() : "";
     std::ranges::transform(digits, digits.begin(), [](unsigned char c) { return std::toupper(c); });
-    if (!age || digits.size() != 32 || digits.find_first_not_of("0123456789ABCDEF") != std::string::npos) {
-        throw Error("{}: its PDB's GUID and age are not valid; generate the profile again", origin_);
+    if (!age || digits.size() != 32 ||
+        digits.find_first_not_of("0123456789ABCDEF") != std::string::npos) {
+        throw Error("{}: its PDB's GUID and age are not valid; generate the profile again",
+                    origin_);
     }
     return fmt::format("{}-{}", digits, *age);
 }
@@ -217,7 +221,8 @@ BitField Profile::bits(std::string type, const std::vector<std::string>& path) {
 
 uint64_t Profile::array_length(const std::string& type, const std::string& member) {
     offset(type, member);
-    const auto count = small_number(at(data_->used, {"user_types", type, "fields", member, "type", "count"}));
+    const auto count =
+        small_number(at(data_->used, {"user_types", type, "fields", member, "type", "count"}));
     if (!count) {
         missing_.push_back(fmt::format("the length of {}.{}", type, member));
     }

@@ -54,10 +54,11 @@ public:
     virtual std::vector<Gfn> roots(SpaceId space) const = 0;
     // Whether an address is in the stack of any thread of the event's process.
     virtual bool is_stack(const Event& event, SpaceId space, Va address) const = 0;
-    // Whether a write to a module at `base` is part of loading the process, where the OS does that by
-    // writing to what is otherwise read-only. `writer` is the module that the writing code is in.
-    virtual bool is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
-                            std::string_view writer) const = 0;
+    // Whether a write to a module at `base` is part of loading the process, where the OS does that
+    // by writing to what is otherwise read-only. `writer` is the module that the writing code is
+    // in.
+    virtual bool is_loading(const Event& event, SpaceId space, const File& file, Va base,
+                            Va address, std::string_view writer) const = 0;
     // Ends a process, whatever its handlers. If it is the event's, it runs no more instructions.
     virtual void kill(Event* event, SpaceId space) = 0;
 

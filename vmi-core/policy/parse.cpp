@@ -59,7 +59,8 @@ Policy parse_policy(const std::string& text, const std::string& origin) {
             policy.guests.push_back(guest.text());
         }
         if (policy.guests.empty()) {
-            keys.at("guests").fail("\"guests\" is an empty list; name some, or leave it out for all");
+            keys.at("guests").fail(
+                "\"guests\" is an empty list; name some, or leave it out for all");
         }
     }
     size_t paths = 0;

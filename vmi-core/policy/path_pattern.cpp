@@ -16,8 +16,10 @@ bool is_windows(std::string_view path) {
 // What YAML makes of \a, \b, \t and so on, of \L and \P, and of any other escape after a drive.
 bool holds_escape(std::string_view path) {
     const auto holds = [&](std::string_view part) { return path.find(part) != std::string::npos; };
-    return std::ranges::any_of(path, [](unsigned char c) { return c < ' '; }) ||
-           holds("\u2028") || holds("\u2029") || (is_windows(path) && path.size() > 2 && path[1] == ':' && path[2] != '\\' && path[2] != '/');
+    return std::ranges::any_of(path, [](unsigned char c) { return c < ' '; }) || holds("\u2028") ||
+           holds("\u2029") ||
+           (is_windows(path) && path.size() > 2 && path[1] == ':' && path[2] != '\\' &&
+            path[2] != '/');
 }
 
 std::vector<std::string> split(std::string_view path, bool either_slash) {
@@ -36,7 +38,8 @@ std::vector<std::string> split(std::string_view path, bool either_slash) {
 } // namespace
 
 PathPattern::PathPattern(std::string_view pattern)
-    : names_(split(pattern, !pattern.starts_with('/'))), upper_names_(split(upper_case(pattern), true)), windows_(is_windows(pattern)) {
+    : names_(split(pattern, !pattern.starts_with('/'))),
+      upper_names_(split(upper_case(pattern), true)), windows_(is_windows(pattern)) {
     if (holds_escape(pattern)) {
         throw Error("path {:?} is garbled; a backslash in double quotes is an "
                     "escape, so use single quotes",

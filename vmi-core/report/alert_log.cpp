@@ -32,8 +32,8 @@ AlertLog::~AlertLog() {
 void AlertLog::raise(const GuestName& guest, const Alert& alert) {
     const Act& act = alert.act;
     const uint32_t source = act.source ? act.source->pid : alert.process.pid;
-    if (!repeats({alert.process.pid, alert.verdict.protection, act.address ? Act::Kind{} : act.kind, alert.verdict.action,
-                  page_of(act.address), source, alert.process.executable})) {
+    if (!repeats({alert.process.pid, alert.verdict.protection, act.address ? Act::Kind{} : act.kind,
+                  alert.verdict.action, page_of(act.address), source, alert.process.executable})) {
         write(to_ecs(guest, alert, std::chrono::system_clock::now()));
     }
 }

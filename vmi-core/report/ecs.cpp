@@ -29,9 +29,9 @@ constexpr std::array<Wording, 9> acts = {{{"execute", "execution of"},
                                           {"replace_page", "a change to"},
                                           {"write_remote", "a write to"},
                                           {"set_registers", "a change to"},
-{"start_thread", "a thread started in"},
-{"queue_apc", "an APC queued in"},
-{"map_section", "a section mapped into"}}};
+                                          {"start_thread", "a thread started in"},
+                                          {"queue_apc", "an APC queued in"},
+                                          {"map_section", "a section mapped into"}}};
 constexpr std::array<Wording, 9> memories = {{{"module_code", "module code"},
                                               {"import_table", "an import table"},
                                               {"private_memory", "private memory"},

@@ -67,7 +67,8 @@ void Hooks::remove_overlay(Gpa physical) {
     overlays_.erase(physical);
     const auto in_frame = [&](Gpa address) { return frame_of(address) == frame; };
     if (std::ranges::any_of(overlays_, [&](const auto& other) { return in_frame(other.first); }) ||
-        std::ranges::any_of(hooks_, [&](const auto& hook) { return in_frame(hook.second.physical); })) {
+        std::ranges::any_of(hooks_,
+                            [&](const auto& hook) { return in_frame(hook.second.physical); })) {
         refresh(frame);
     } else if (const auto shadow = shadows_.extract(frame)) {
         services_.guest_view.restore(frame);

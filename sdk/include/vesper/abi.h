@@ -141,8 +141,8 @@ struct vesper_shared {
     struct vesper_site sites[VESPER_SITE_COUNT];
 };
 
-static inline struct vesper_site vesper_store_site(uint64_t rip, const uint8_t* bytes, uint8_t length,
-                                                   struct vesper_store store) {
+static inline struct vesper_site vesper_store_site(uint64_t rip, const uint8_t* bytes,
+                                                   uint8_t length, struct vesper_store store) {
     const uint64_t mask = vesper_size_mask(length < 8 ? length : 8);
     struct vesper_site site = {rip, {0}, mask, VESPER_SITE_STORE, length, store, {0, 0, 0}};
     for (unsigned i = 0; i < length; i++) {

@@ -65,7 +65,8 @@ static void rebuild_library(void) {
     const char* path = copy_library("library.so", "/tmp");
     uint8_t* slot = load_and_unload(path);
     MUST(mmap(page_of(slot), PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == page_of(slot));
-    MUST(sendfile(open(path, O_WRONLY | O_TRUNC), open("/work/payload.so", O_RDONLY), NULL, 1 << 20) > 0);
+    MUST(sendfile(open(path, O_WRONLY | O_TRUNC), open("/work/payload.so", O_RDONLY), NULL,
+                  1 << 20) > 0);
     map(64L * PAGE, PROT_NONE, MAP_PRIVATE, -1);
     run_payload(load(path, "payload_as_code"));
 }

@@ -34,10 +34,12 @@ GateSite gate_site(const Kernel& kernel) {
     throw GuestFault("there is no free page beside its IDT");
 }
 
-Door::Door(const Kernel& kernel, const GateSite& site, const GateCode& gate) : memory_(kernel.physical) {
+Door::Door(const Kernel& kernel, const GateSite& site, const GateCode& gate)
+    : memory_(kernel.physical) {
     const InterruptGate descriptor = interrupt_gate(gate.entry, site.code_selector);
     const Gpa vector = kernel.memory.translate(kernel.idt + VESPER_VE_VECTOR * sizeof descriptor);
-    patch(address_of(table_of_idt(kernel)) + vesper_entry_index(site.page.value, 1) * sizeof(uint64_t),
+    patch(address_of(table_of_idt(kernel)) +
+              vesper_entry_index(site.page.value, 1) * sizeof(uint64_t),
           address_of(gate.frame).value | VESPER_PRESENT | VESPER_ACCESSED);
     patch(vector, descriptor[0]);
     patch(vector + sizeof(uint64_t), descriptor[1]);

@@ -54,7 +54,8 @@ public:
     uint64_t task_flags =
         p->offset("task_struct", "thread_info") + p->offset("thread_info", "flags");
     uint64_t task_pending = p->offset("task_struct", "pending") + p->offset("sigpending", "signal");
-    uint64_t task_fs_base = p->offset("task_struct", "thread") + p->offset("thread_struct", "fsbase");
+    uint64_t task_fs_base =
+        p->offset("task_struct", "thread") + p->offset("thread_struct", "fsbase");
     uint64_t signal_threads = p->offset("signal_struct", "thread_head");
     uint64_t regs_size = p->size("pt_regs");
     uint64_t regs_sp = p->offset("pt_regs", "sp");

@@ -20,7 +20,9 @@ public:
     std::vector<Gfn> roots(SpaceId space) const override;
     bool is_stack(const Event& event, SpaceId space, Va address) const override;
     // The loader is done with a page before it is sealed.
-    bool is_loading(const Event&, SpaceId, const File&, Va, Va, std::string_view) const override { return false; }
+    bool is_loading(const Event&, SpaceId, const File&, Va, Va, std::string_view) const override {
+        return false;
+    }
     void kill(Event* event, SpaceId space) override;
 
     std::vector<Region> regions(SpaceId space, Range range) const override;

@@ -169,11 +169,12 @@ void Probes::on_ptrace(Event& event) {
         return;
     }
     const SpaceId target = space_of(kernel_, Va{argument(event, 0)});
-    enforce(event, activity_.intruding(event, target, Act::Kind::set_registers), target, Result::not_permitted);
+    enforce(event, activity_.intruding(event, target, Act::Kind::set_registers), target,
+            Result::not_permitted);
 }
 
-// To kill, the function is replaced by tail calls to others of the kernel's. That needs nothing more from
-// us, so it is safe even if we detach at once.
+// To kill, the function is replaced by tail calls to others of the kernel's. That needs nothing
+// more from us, so it is safe even if we detach at once.
 void Probes::enforce(Event& event, Action action, SpaceId target, Result result) const {
     if (action < Action::block) {
         return;

@@ -102,9 +102,9 @@ std::vector<Region> regions(const Kernel& kernel, Va mm, Range range) {
     return found;
 }
 
-// A thread's stack is ordinary memory to the kernel, and making part of it executable splits it into
-// several mappings. So it is known by its shape: a guard page, then anonymous memory that holds the
-// stack pointer, up to the thread's control block.
+// A thread's stack is ordinary memory to the kernel, and making part of it executable splits it
+// into several mappings. So it is known by its shape: a guard page, then anonymous memory that
+// holds the stack pointer, up to the thread's control block.
 bool is_stack(const Kernel& kernel, Va mm, Va address, const std::vector<ThreadStack>& threads) {
     constexpr int piece_limit = 16;
     const auto region_at = [&](Va place) {

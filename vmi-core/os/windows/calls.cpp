@@ -11,8 +11,9 @@ constexpr uint64_t frame_size = 0x30;
 
 uint64_t Calls::argument(const Event& event, unsigned number) const {
     const auto& gpr = event.registers.gpr;
-    return number < argument_registers.size() ? gpr.at(argument_registers.at(number))
-                                              : kernel_.read<uint64_t>(Va{gpr[rsp]} + (number + 1) * sizeof(Va));
+    return number < argument_registers.size()
+               ? gpr.at(argument_registers.at(number))
+               : kernel_.read<uint64_t>(Va{gpr[rsp]} + (number + 1) * sizeof(Va));
 }
 
 void Calls::return_from(Event& event, uint64_t result) const {
@@ -22,7 +23,8 @@ void Calls::return_from(Event& event, uint64_t result) const {
     cpu.gpr[rax] = result;
 }
 
-void Calls::call_then_return(Event& event, Va other, uint64_t first, uint64_t second, uint64_t result) {
+void Calls::call_then_return(Event& event, Va other, uint64_t first, uint64_t second,
+                             uint64_t result) {
     Registers& cpu = event.registers;
     const uint64_t entry_stack = cpu.gpr[rsp];
     kernel_.memory.word(Va{entry_stack - frame_size}) = landing_.value;
@@ -48,7 +50,8 @@ void Calls::on_return(Event& event, std::function<void()> after) {
     }
 }
 
-// A real call of the landing's function has its stack aligned the other way, so is never taken for one.
+// A real call of the landing's function has its stack aligned the other way, so is never taken for
+// one.
 bool Calls::land(Event& event) {
     const auto waiting = returns_.extract(event.registers.gpr[rsp]);
     if (waiting) {

@@ -30,7 +30,8 @@ public:
 private:
     const Kernel& kernel_;
     Va landing_;
-    std::map<uint64_t, std::function<void(Event&)>> returns_; // By the stack pointer that each will have.
+    std::map<uint64_t, std::function<void(Event&)>>
+        returns_; // By the stack pointer that each will have.
 };
 
 } // namespace vesper::nt

@@ -7,7 +7,8 @@
 #include "base/error.hpp"
 #include "vesper/paging.h"
 
-extern "C" const uint8_t vesper_jump[], vesper_jump_low_end[], vesper_jump_high_end[], vesper_jump_end[];
+extern "C" const uint8_t vesper_jump[], vesper_jump_low_end[], vesper_jump_high_end[],
+    vesper_jump_end[];
 
 namespace vesper::nt {
 namespace {
@@ -27,12 +28,15 @@ std::vector<uint8_t> jump_to(Va target) {
 
 GateSite gate_site(const Kernel& kernel, Va offered) {
     const auto leaf = kernel.memory.leaf(offered);
-    if (offered != page_of(offered) || !leaf || (leaf->entry & (VESPER_USER | VESPER_NO_EXECUTE)) != 0) {
-        throw GuestFault("its driver offers {:#x}, which is not a page of kernel code", offered.value);
+    if (offered != page_of(offered) || !leaf ||
+        (leaf->entry & (VESPER_USER | VESPER_NO_EXECUTE)) != 0) {
+        throw GuestFault("its driver offers {:#x}, which is not a page of kernel code",
+                         offered.value);
     }
     const Gfn frame = frame_of(kernel.memory.translate(offered));
     page_at(kernel.physical, frame); // It must be RAM.
-    const auto nmi = kernel.memory.read<InterruptGate>(kernel.idt + nmi_vector * sizeof(InterruptGate));
+    const auto nmi =
+        kernel.memory.read<InterruptGate>(kernel.idt + nmi_vector * sizeof(InterruptGate));
     return {.page = offered,
             .code_selector = selector_of(nmi),
             .lent_frame = frame,

@@ -28,8 +28,10 @@ Kernel::Kernel(Profile& profile, PhysicalMemory& physical, const Location& locat
     root_ = frame_in(read<uint64_t>(pointer(symbol(layout.system_process)) + layout.process_root));
     memory = VirtualMemory(physical, root_);
     const Va tables = pointer(symbol(layout.self_map));
-    if (frame_in(table_at(physical, root_)[vesper_entry_index(tables.value, VESPER_ROOT_LEVEL)]) != root_) {
-        throw Error("its page tables are not where {} says; import the profile again", profile.origin());
+    if (frame_in(table_at(physical, root_)[vesper_entry_index(tables.value, VESPER_ROOT_LEVEL)]) !=
+        root_) {
+        throw Error("its page tables are not where {} says; import the profile again",
+                    profile.origin());
     }
 }
 
@@ -40,14 +42,17 @@ std::optional<Gfn> Kernel::frame_behind(uint64_t entry) const {
     if (layout.pte_transition.in(entry) == 0 || layout.pte_prototype.in(entry) != 0) {
         return std::nullopt;
     }
-    // Against L1TF, Windows sets a high address bit in invalid entries, and notes if it was set already.
-    return Gfn{layout.pte_frame.in(layout.pte_swizzle.in(entry) != 0 ? entry : entry & ~invalid_pte_mask_)};
+    // Against L1TF, Windows sets a high address bit in invalid entries, and notes if it was set
+    // already.
+    return Gfn{layout.pte_frame.in(layout.pte_swizzle.in(entry) != 0 ? entry
+                                                                     : entry & ~invalid_pte_mask_)};
 }
 
 Gpa Kernel::resolve(Va address, Gfn root) const {
     Gfn frame = root;
     for (unsigned level = VESPER_ROOT_LEVEL; level > 0; level--) {
-        const uint64_t entry = load_entry(table_at(physical, frame)[vesper_entry_index(address.value, level)]);
+        const uint64_t entry =
+            load_entry(table_at(physical, frame)[vesper_entry_index(address.value, level)]);
         if ((entry & VESPER_PRESENT) != 0 && vesper_is_leaf(entry, level)) {
             return Gpa{vesper_leaf_address(entry, level, address.value)};
         }
@@ -64,7 +69,9 @@ void Kernel::read(Va address, std::span<uint8_t> bytes, std::optional<Gfn> root)
     while (!bytes.empty()) {
         const size_t offset = address.value % page_size;
         const size_t part = std::min(bytes.size(), page_size - offset);
-        std::memcpy(bytes.data(), &page_at(physical, frame_of(resolve(address, root.value_or(root_))))[offset], part);
+        std::memcpy(bytes.data(),
+                    &page_at(physical, frame_of(resolve(address, root.value_or(root_))))[offset],
+                    part);
         address += part;
         bytes = bytes.subspan(part);
     }
@@ -72,13 +79,15 @@ void Kernel::read(Va address, std::span<uint8_t> bytes, std::optional<Gfn> root)
 
 uint64_t Kernel::bits(Va object, BitField field) const {
     uint64_t word = 0;
-    read(object + field.offset, {reinterpret_cast<uint8_t*>(&word), (field.position + field.length + 7) / 8});
+    read(object + field.offset,
+         {reinterpret_cast<uint8_t*>(&word), (field.position + field.length + 7) / 8});
     return field.in(word);
 }
 
 std::string Kernel::text(Va string) const {
     std::u16string units(read<uint16_t>(string + layout.text_length) / 2, u'\0');
-    read(pointer(string + layout.text_buffer), {reinterpret_cast<uint8_t*>(units.data()), 2 * units.size()});
+    read(pointer(string + layout.text_buffer),
+         {reinterpret_cast<uint8_t*>(units.data()), 2 * units.size()});
     return to_utf8(units);
 }
 

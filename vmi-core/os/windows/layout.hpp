@@ -9,7 +9,8 @@ namespace vesper::nt {
 class Layout {
     Profile* p; // Only while the members below are being filled.
 
-    // Newer builds moved the work into the first, and left the second as a stub that some callers skip.
+    // Newer builds moved the work into the first, and left the second as a stub that some callers
+    // skip.
     uint64_t newest_of(const char* newer, const char* older) {
         return p->symbol(p->has_symbol(newer) ? newer : older);
     }
@@ -17,11 +18,15 @@ class Layout {
 public:
     explicit Layout(Profile& profile) : p(&profile) {
         p = nullptr;
-        if (profile.has_symbol("PsActiveProcessHead") && !profile.has_symbol("KiVirtualizationException")) {
-            throw Error("{}: its Windows has no KiVirtualizationException, so is too old: Vesper needs "
-                        "build 17763 (Windows 10 1809, Server 2019) or later", profile.origin());
+        if (profile.has_symbol("PsActiveProcessHead") &&
+            !profile.has_symbol("KiVirtualizationException")) {
+            throw Error(
+                "{}: its Windows has no KiVirtualizationException, so is too old: Vesper needs "
+                "build 17763 (Windows 10 1809, Server 2019) or later",
+                profile.origin());
         }
-        profile.require_complete("give the whole profile of ntkrnlmp.pdb, for build 17763 or later");
+        profile.require_complete(
+            "give the whole profile of ntkrnlmp.pdb, for build 17763 or later");
     }
 
     uint64_t build_number = p->symbol("NtBuildNumber");
@@ -30,7 +35,9 @@ public:
     uint64_t system_process = p->symbol("PsInitialSystemProcess");
     uint64_t pfn_database = p->symbol("MmPfnDatabase");
     uint64_t self_map = p->symbol("MmPteBase");
-    uint64_t invalid_pte_mask = p->symbol("MiState") + p->offset("_MI_SYSTEM_INFORMATION", "Hardware") + p->offset("_MI_HARDWARE_STATE", "InvalidPteMask");
+    uint64_t invalid_pte_mask = p->symbol("MiState") +
+                                p->offset("_MI_SYSTEM_INFORMATION", "Hardware") +
+                                p->offset("_MI_HARDWARE_STATE", "InvalidPteMask");
     uint64_t root_directory = p->symbol("ObpRootDirectoryObject");
     uint64_t header_offsets = p->symbol("ObpInfoMaskToOffset");
 
@@ -58,7 +65,8 @@ public:
 
     uint64_t current_thread = p->offset("_KPCR", "Prcb") + p->offset("_KPRCB", "CurrentThread");
     uint64_t thread_owner = p->offset("_KTHREAD", "Process");
-    uint64_t thread_attached = p->offset("_KTHREAD", "ApcState") + p->offset("_KAPC_STATE", "Process");
+    uint64_t thread_attached =
+        p->offset("_KTHREAD", "ApcState") + p->offset("_KAPC_STATE", "Process");
     uint64_t thread_mode = p->offset("_KTHREAD", "PreviousMode");
     uint64_t thread_call = p->offset("_KTHREAD", "SystemCallNumber");
     uint64_t thread_teb = p->offset("_KTHREAD", "Teb");
@@ -84,7 +92,8 @@ public:
     uint64_t process_id = p->offset("_EPROCESS", "UniqueProcessId");
     uint64_t process_short_name = p->offset("_EPROCESS", "ImageFileName");
     uint64_t process_file = p->offset("_EPROCESS", "ImageFilePointer");
-    uint64_t process_name = p->offset("_EPROCESS", "SeAuditProcessCreationInfo") + p->offset("_SE_AUDIT_PROCESS_CREATION_INFO", "ImageFileName");
+    uint64_t process_name = p->offset("_EPROCESS", "SeAuditProcessCreationInfo") +
+                            p->offset("_SE_AUDIT_PROCESS_CREATION_INFO", "ImageFileName");
     uint64_t process_vads = p->offset("_EPROCESS", "VadRoot") + p->offset("_RTL_AVL_TREE", "Root");
     uint64_t process_wow64 = p->offset("_EPROCESS", "WoW64Process");
     BitField process_inserted = p->bits("_EPROCESS", {"ProcessInserted"});

@@ -6,8 +6,10 @@ namespace vesper::nt {
 
 bool is_loader(std::string_view module_path) {
     const std::string path = upper_case(module_path);
-    const std::string_view below_drive = std::string_view(path).substr(std::min<size_t>(path.size(), 1));
-    return below_drive == R"(:\WINDOWS\SYSTEM32\NTDLL.DLL)" || below_drive == R"(:\WINDOWS\SYSWOW64\NTDLL.DLL)";
+    const std::string_view below_drive =
+        std::string_view(path).substr(std::min<size_t>(path.size(), 1));
+    return below_drive == R"(:\WINDOWS\SYSTEM32\NTDLL.DLL)" ||
+           below_drive == R"(:\WINDOWS\SYSWOW64\NTDLL.DLL)";
 }
 
 bool awaits_loader(const PeFile& image, Va base, uint64_t address, const FieldReader& read) {
@@ -20,11 +22,13 @@ bool awaits_loader(const PeFile& image, Va base, uint64_t address, const FieldRe
     }
     // Other read-only data shares the table's pages, and the loader sets some of it.
     if (std::ranges::none_of(image.sections(), [&](const PeFile::Section& section) {
-            return section.executable && address - section.address < pages_for(section.size) * page_size;
+            return section.executable &&
+                   address - section.address < pages_for(section.size) * page_size;
         })) {
         return true;
     }
-    const auto field = image.preferred_base() != base.value ? image.relocation_at(address) : std::nullopt;
+    const auto field =
+        image.preferred_base() != base.value ? image.relocation_at(address) : std::nullopt;
     return field && read(*field) - image.preferred_base() <= image.size();
 }
 

@@ -19,9 +19,11 @@ constexpr uint64_t search_limit = 1 << 22;
 bool maps_itself(PhysicalMemory& memory, Gfn frame) {
     const auto* entries = reinterpret_cast<const uint64_t*>(memory.find(frame));
     return entries != nullptr &&
-           std::any_of(entries + VESPER_USER_ENTRIES, entries + VESPER_ENTRIES, [&](uint64_t entry) {
-               return (entry & (VESPER_PRESENT | VESPER_USER)) == VESPER_PRESENT && frame_in(entry) == frame;
-           });
+           std::any_of(entries + VESPER_USER_ENTRIES, entries + VESPER_ENTRIES,
+                       [&](uint64_t entry) {
+                           return (entry & (VESPER_PRESENT | VESPER_USER)) == VESPER_PRESENT &&
+                                  frame_in(entry) == frame;
+                       });
 }
 
 std::optional<Location> kernel_at(PhysicalMemory& memory, Gfn root, Va base) {
@@ -30,7 +32,9 @@ std::optional<Location> kernel_at(PhysicalMemory& memory, Gfn root, Va base) {
         return std::nullopt;
     }
     try {
-        const auto read = [&](uint64_t offset, std::span<uint8_t> bytes) { space.read(base + offset, bytes); };
+        const auto read = [&](uint64_t offset, std::span<uint8_t> bytes) {
+            space.read(base + offset, bytes);
+        };
         const auto pe = PeFile::open({read, image_limit, true});
         const auto pdb = pe ? pe->pdb() : std::nullopt;
         if (pdb && pdb->name == "ntkrnlmp.pdb") {
@@ -42,18 +46,21 @@ std::optional<Location> kernel_at(PhysicalMemory& memory, Gfn root, Va base) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): one call for each level.
-std::optional<Location> search(PhysicalMemory& memory, Gfn root, uint64_t entry, unsigned level, Va start, uint64_t& budget) {
+std::optional<Location> search(PhysicalMemory& memory, Gfn root, uint64_t entry, unsigned level,
+                               Va start, uint64_t& budget) {
     const uint64_t span = uint64_t{1} << vesper_level_shift(level);
     if ((entry & VESPER_PRESENT) == 0) {
         return std::nullopt;
     }
     const bool leaf = vesper_is_leaf(entry, level);
-    const auto* entries = leaf ? nullptr : reinterpret_cast<const uint64_t*>(memory.find(frame_in(entry)));
+    const auto* entries =
+        leaf ? nullptr : reinterpret_cast<const uint64_t*>(memory.find(frame_in(entry)));
     const uint64_t count = leaf ? span / page_size : entries != nullptr ? VESPER_ENTRIES : 0;
     for (uint64_t i = 0; i < count && budget > 0; i++) {
         budget--;
         if (auto found = leaf ? kernel_at(memory, root, start + i * page_size)
-                              : search(memory, root, entries[i], level - 1, start + i * (span / VESPER_ENTRIES), budget)) {
+                              : search(memory, root, entries[i], level - 1,
+                                       start + i * (span / VESPER_ENTRIES), budget)) {
             return found;
         }
     }
@@ -62,22 +69,25 @@ std::optional<Location> search(PhysicalMemory& memory, Gfn root, uint64_t entry,
 
 } // namespace
 
-// The image begins somewhere below SYSCALL's target. With KVA shadow, a vCPU in user mode has a root
-// that maps that target and little else, so we then look for a root that maps it to the same frame.
+// The image begins somewhere below SYSCALL's target. With KVA shadow, a vCPU in user mode has a
+// root that maps that target and little else, so we then look for a root that maps it to the same
+// frame.
 std::optional<Location> locate(PhysicalMemory& memory, const CpuState& cpu) {
     const Gfn current = frame_in(cpu.cr3);
     const auto entry = VirtualMemory(memory, current).find(cpu.syscall_entry);
     uint64_t budget = search_limit;
     const auto search_below = [&](Gfn root) {
         std::optional<Location> found;
-        for (uint64_t back = 0; !found && back < image_limit && budget > 0; back += page_size, budget--) {
+        for (uint64_t back = 0; !found && back < image_limit && budget > 0;
+             back += page_size, budget--) {
             found = kernel_at(memory, root, page_of(cpu.syscall_entry) - back);
         }
         return found;
     };
     auto found = search_below(current);
     for (Gfn root = low_memory.begin; !found && root < low_memory.end; root += 1) {
-        if (maps_itself(memory, root) && VirtualMemory(memory, root).find(cpu.syscall_entry) == entry) {
+        if (maps_itself(memory, root) &&
+            VirtualMemory(memory, root).find(cpu.syscall_entry) == entry) {
             found = search_below(root);
         }
     }
@@ -92,7 +102,8 @@ std::optional<Location> locate(PhysicalMemory& memory, Frames frames) {
     uint64_t budget = search_limit;
     for (Gfn root = frames.begin; root < frames.end; root += 1) {
         if (maps_itself(memory, root)) {
-            if (auto found = search(memory, root, table_at(memory, root)[index], VESPER_ROOT_LEVEL, image_space.begin, budget)) {
+            if (auto found = search(memory, root, table_at(memory, root)[index], VESPER_ROOT_LEVEL,
+                                    image_space.begin, budget)) {
                 return found;
             }
         }

@@ -21,7 +21,8 @@ Va Paths::name_record(Va object) const {
     if ((mask & has_name) == 0) {
         return Va{};
     }
-    return header - kernel_.read<uint8_t>(kernel_.symbol(at.header_offsets) + (mask & (2 * has_name - 1)));
+    return header -
+           kernel_.read<uint8_t>(kernel_.symbol(at.header_offsets) + (mask & (2 * has_name - 1)));
 }
 
 std::string Paths::full_name(Va object) const {
@@ -44,8 +45,8 @@ std::map<std::string, Va> Paths::entries(Va directory) const {
     std::map<std::string, Va> found;
     size_t visits = 0;
     for (uint64_t bucket = 0; bucket < at.bucket_count; bucket++) {
-        for (Va entry = kernel_.pointer(directory + at.directory_buckets + bucket * sizeof(Va)); entry;
-             entry = kernel_.pointer(entry + at.entry_next)) {
+        for (Va entry = kernel_.pointer(directory + at.directory_buckets + bucket * sizeof(Va));
+             entry; entry = kernel_.pointer(entry + at.entry_next)) {
             if (++visits > entry_limit) {
                 throw GuestFault("a directory of the kernel's objects does not end");
             }
@@ -68,7 +69,8 @@ void Paths::read_drives() const {
     std::map<std::string, std::string> drives;
     for (const auto& [name, link] : entries(links->second)) {
         if (name.size() == 2 && name[1] == ':') {
-            drives.emplace(upper_case(kernel_.text(link + kernel_.layout.link_target)), upper_case(name));
+            drives.emplace(upper_case(kernel_.text(link + kernel_.layout.link_target)),
+                           upper_case(name));
         }
     }
     drives_ = std::move(drives);
@@ -94,7 +96,8 @@ std::string Paths::friendly(const std::string& path) const {
 
 std::string Paths::of_file(Va file) const {
     const Layout& at = kernel_.layout;
-    return friendly(full_name(kernel_.pointer(file + at.file_device)) + kernel_.text(file + at.file_name));
+    return friendly(full_name(kernel_.pointer(file + at.file_device)) +
+                    kernel_.text(file + at.file_name));
 }
 
 } // namespace vesper::nt

@@ -40,7 +40,9 @@ Probes::Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity&
 
 void Probes::add(uint64_t symbol, Handler handler, bool enabled) {
     const Va address = kernel_.symbol(symbol);
-    hooks_.add(address, kernel_.memory.translate(address), [this, handler](Event& event) { (this->*handler)(event); }, std::nullopt);
+    hooks_.add(
+        address, kernel_.memory.translate(address),
+        [this, handler](Event& event) { (this->*handler)(event); }, std::nullopt);
     hooked_.push_back(symbol);
     enable(symbol, enabled);
 }
@@ -65,13 +67,15 @@ bool Probes::stop() {
 
 bool Probes::is_setting_up(const Event& event, SpaceId child) const {
     const auto creator = creators_.find(child);
-    return creator != creators_.end() && creator->second == owner_of(kernel_, current_thread(kernel_, event));
+    return creator != creators_.end() &&
+           creator->second == owner_of(kernel_, current_thread(kernel_, event));
 }
 
 bool Probes::is_suspect(const Event& event, SpaceId target) const {
     const Layout& at = kernel_.layout;
     return kernel_.read<uint8_t>(current_thread(kernel_, event) + at.thread_mode) == user_mode &&
-           kernel_.bits(process_of(target), at.process_inserted) != 0 && !is_setting_up(event, target);
+           kernel_.bits(process_of(target), at.process_inserted) != 0 &&
+           !is_setting_up(event, target);
 }
 
 void Probes::check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint64_t failure) {
@@ -82,7 +86,8 @@ void Probes::check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint6
 
 void Probes::enforce(Event& event, Action action, SpaceId target, uint64_t failure) {
     if (action == Action::kill && target != owner_of(kernel_, current_thread(kernel_, event))) {
-        calls_.call_then_return(event, kernel_.symbol(kernel_.layout.terminate_other), target.value, killed_status, failure);
+        calls_.call_then_return(event, kernel_.symbol(kernel_.layout.terminate_other), target.value,
+                                killed_status, failure);
     } else if (action >= Action::block) {
         calls_.return_from(event, failure);
         if (action == Action::kill) {
@@ -120,7 +125,8 @@ void Probes::on_access_fault(Event& event) {
         cpu.gpr[rdx] = killed_status;
     } else { // The faulting instruction will simply fault again.
         const SpaceId victim = doomed_.extract(doomed_.begin()).value();
-        calls_.call_then_return(event, kernel_.symbol(kernel_.layout.terminate_other), victim.value, killed_status, success);
+        calls_.call_then_return(event, kernel_.symbol(kernel_.layout.terminate_other), victim.value,
+                                killed_status, success);
     }
     enable(kernel_.layout.access_fault, !doomed_.empty());
 }
@@ -145,7 +151,8 @@ void Probes::on_thread_startup(Event& event) {
 // MmCleanProcessAddressSpace(process)
 void Probes::on_clean_address_space(Event& event) {
     const SpaceId space{calls_.argument(event, 0)};
-    std::erase_if(creators_, [&](const auto& entry) { return entry.first == space || entry.second == space; });
+    std::erase_if(creators_,
+                  [&](const auto& entry) { return entry.first == space || entry.second == space; });
     doomed_.erase(space);
     enable(kernel_.layout.access_fault, !doomed_.empty());
     activity_.ended(space);
@@ -170,8 +177,10 @@ void Probes::on_move_root(Event& event) {
 
 // MmProtectVirtualMemory(caller, process, &address, &size, protection, &old)
 void Probes::on_protect(Event& event) {
-    const Range bytes = user_span(kernel_.pointer(Va{calls_.argument(event, 2)}), kernel_.read<uint64_t>(Va{calls_.argument(event, 3)}));
-    activity_.reprotecting(SpaceId{calls_.argument(event, 1)}, {page_of(bytes.begin), page_of(bytes.end + (page_size - 1))},
+    const Range bytes = user_span(kernel_.pointer(Va{calls_.argument(event, 2)}),
+                                  kernel_.read<uint64_t>(Va{calls_.argument(event, 3)}));
+    activity_.reprotecting(SpaceId{calls_.argument(event, 1)},
+                           {page_of(bytes.begin), page_of(bytes.end + (page_size - 1))},
                            (calls_.argument(event, 4) & writable_protections) != 0);
 }
 
@@ -187,19 +196,22 @@ void Probes::on_copy(Event& event) {
 
 // PspAllocateThread(process, ...)
 void Probes::on_allocate_thread(Event& event) {
-    check_intrusion(event, SpaceId{calls_.argument(event, 0)}, Act::Kind::start_thread, access_denied);
+    check_intrusion(event, SpaceId{calls_.argument(event, 0)}, Act::Kind::start_thread,
+                    access_denied);
 }
 
 // PspSetContextThreadInternal(thread, ...) and PspWow64SetContextThread(thread, ...)
 void Probes::on_set_context(Event& event) {
-    check_intrusion(event, owner_of(kernel_, Va{calls_.argument(event, 0)}), Act::Kind::set_registers, access_denied);
+    check_intrusion(event, owner_of(kernel_, Va{calls_.argument(event, 0)}),
+                    Act::Kind::set_registers, access_denied);
 }
 
 // NtQueueApcThreadEx(handle, ...). Only KeInsertQueueApc has the thread itself, but every I/O calls
 // that. So it is hooked just while some thread is in this system call.
 void Probes::on_queue_apc(Event& event) {
     const Va thread = current_thread(kernel_, event);
-    apc_callers_[thread] = {kernel_.read<uint32_t>(thread + kernel_.layout.thread_call), std::chrono::steady_clock::now()};
+    apc_callers_[thread] = {kernel_.read<uint32_t>(thread + kernel_.layout.thread_call),
+                            std::chrono::steady_clock::now()};
     enable(kernel_.layout.insert_apc, true);
 }
 
@@ -208,8 +220,9 @@ void Probes::on_insert_apc(Event& event) {
     const Layout& at = kernel_.layout;
     const Va apc{calls_.argument(event, 0)};
     const Va caller = current_thread(kernel_, event);
-    const bool ours = apc_callers_.contains(caller) && kernel_.read<uint8_t>(apc + at.apc_mode) == user_mode &&
-                      kernel_.read<uint32_t>(caller + at.thread_call) == apc_callers_[caller].system_call;
+    const bool ours =
+        apc_callers_.contains(caller) && kernel_.read<uint8_t>(apc + at.apc_mode) == user_mode &&
+        kernel_.read<uint32_t>(caller + at.thread_call) == apc_callers_[caller].system_call;
     // A call that failed early never comes here.
     const auto now = std::chrono::steady_clock::now();
     std::erase_if(apc_callers_, [&](const auto& entry) {
@@ -217,17 +230,21 @@ void Probes::on_insert_apc(Event& event) {
     });
     enable(at.insert_apc, !apc_callers_.empty());
     if (ours) {
-        check_intrusion(event, owner_of(kernel_, kernel_.pointer(apc + at.apc_thread)), Act::Kind::queue_apc, 0);
+        check_intrusion(event, owner_of(kernel_, kernel_.pointer(apc + at.apc_thread)),
+                        Act::Kind::queue_apc, 0);
     }
 }
 
-// Both run in the space that they map into, so their arguments, which vary by build, are not needed.
+// Both run in the space that they map into, so their arguments, which vary by build, are not
+// needed.
 void Probes::on_map_data(Event& event) {
-    check_intrusion(event, space_around(kernel_, current_thread(kernel_, event)), Act::Kind::map_section, access_denied);
+    check_intrusion(event, space_around(kernel_, current_thread(kernel_, event)),
+                    Act::Kind::map_section, access_denied);
 }
 
 void Probes::on_map_image(Event& event) {
-    activity_.mapping_code(space_around(kernel_, current_thread(kernel_, event)), {.range = user_range, .executable = true});
+    activity_.mapping_code(space_around(kernel_, current_thread(kernel_, event)),
+                           {.range = user_range, .executable = true});
     on_map_data(event);
 }
 
@@ -237,8 +254,11 @@ void Probes::on_lock_pages(Event& event) {
     const Layout& at = kernel_.layout;
     const Va mdl{calls_.argument(event, 0)};
     const SpaceId target = space_around(kernel_, current_thread(kernel_, event));
-    const Range range = user_span(kernel_.pointer(mdl + at.mdl_start) + kernel_.read<uint32_t>(mdl + at.mdl_offset), kernel_.read<uint32_t>(mdl + at.mdl_size));
-    if (uint32_t(calls_.argument(event, 2)) == 0 || range.empty() || target != owner_of(kernel_, current_thread(kernel_, event))) {
+    const Range range =
+        user_span(kernel_.pointer(mdl + at.mdl_start) + kernel_.read<uint32_t>(mdl + at.mdl_offset),
+                  kernel_.read<uint32_t>(mdl + at.mdl_size));
+    if (uint32_t(calls_.argument(event, 2)) == 0 || range.empty() ||
+        target != owner_of(kernel_, current_thread(kernel_, event))) {
         return;
     }
     const Action action = activity_.writing(event, target, range);

@@ -43,7 +43,8 @@ private:
     void on_lock_pages(Event& event);
     void on_access_fault(Event& event);
 
-    // Whether a call on a process is a program's doing, and not the kernel's or part of creating it.
+    // Whether a call on a process is a program's doing, and not the kernel's or part of creating
+    // it.
     bool is_suspect(const Event& event, SpaceId target) const;
     void check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint64_t failure);
     void enforce(Event& event, Action action, SpaceId target, uint64_t failure);

@@ -23,8 +23,11 @@ std::string path_of(const Kernel& kernel, const Paths& paths, Va process) {
         }
     }
     // System, Registry and the like have no file.
-    return file ? paths.of_file(file)
-                : '[' + kernel.memory.read_string(process + at.process_short_name, short_name_length) + ']';
+    return file
+               ? paths.of_file(file)
+               : '[' +
+                     kernel.memory.read_string(process + at.process_short_name, short_name_length) +
+                     ']';
 }
 
 } // namespace
@@ -42,7 +45,8 @@ SpaceId space_around(const Kernel& kernel, Va thread) {
 }
 
 std::vector<Va> threads_of(const Kernel& kernel, SpaceId space) {
-    return kernel.members(process_of(space) + kernel.layout.process_threads, kernel.layout.thread_link);
+    return kernel.members(process_of(space) + kernel.layout.process_threads,
+                          kernel.layout.thread_link);
 }
 
 Va user_frame(const Kernel& kernel, Va thread) {
@@ -69,7 +73,8 @@ std::vector<Gfn> roots_of(const Kernel& kernel, SpaceId space) {
     }
     std::vector<Gfn> roots = {frame_in(kernel.read<uint64_t>(process + at.process_root))};
     // A process that needs no shadow has only flags here.
-    if (const Gfn user = frame_in(kernel.read<uint64_t>(process + at.process_user_root)); user && user != roots[0]) {
+    if (const Gfn user = frame_in(kernel.read<uint64_t>(process + at.process_user_root));
+        user && user != roots[0]) {
         roots.push_back(user);
     }
     return roots;

@@ -18,11 +18,13 @@ Range range_of(const Kernel& kernel, Va vad) {
         return kernel.read<uint32_t>(vad + low) | uint64_t{kernel.read<uint8_t>(vad + high)} << 32;
     };
     return Range{Va{page(at.vad_first, at.vad_first_high) * page_size},
-                 Va{(page(at.vad_last, at.vad_last_high) + 1) * page_size}} & user_range;
+                 Va{(page(at.vad_last, at.vad_last_high) + 1) * page_size}} &
+           user_range;
 }
 
 Va record_of(const Kernel& kernel, Gfn frame) {
-    return kernel.pointer(kernel.symbol(kernel.layout.pfn_database)) + frame.value * kernel.layout.pfn_size;
+    return kernel.pointer(kernel.symbol(kernel.layout.pfn_database)) +
+           frame.value * kernel.layout.pfn_size;
 }
 
 Region region_of(const Kernel& kernel, Va vad, Range range) {
@@ -37,7 +39,8 @@ Region region_of(const Kernel& kernel, Va vad, Range range) {
     }
     region.backing = Region::Backing::shared;
     if (kernel.bits(vad, at.vad_type) == image_vad) {
-        const Va area = kernel.pointer(kernel.pointer(vad + at.vad_subsection) + at.subsection_area);
+        const Va area =
+            kernel.pointer(kernel.pointer(vad + at.vad_subsection) + at.subsection_area);
         const Va segment = kernel.pointer(area + at.area_segment);
         const Va ptes = kernel.pointer(segment + at.segment_ptes);
         const uint64_t count = kernel.read<uint32_t>(segment + at.segment_pte_count);
@@ -45,8 +48,12 @@ Region region_of(const Kernel& kernel, Va vad, Range range) {
         region.executable = true;
         region.written = true;
         region.name_handle = kernel.read<uint64_t>(area + at.area_file) & ~fast_reference_bits;
-        region.file = {.handle = area.value, .serial = ptes.value, .size = count * page_size, .laid_out = true};
-        region.offset = (kernel.pointer(vad + at.vad_first_pte) - ptes) / sizeof(uint64_t) * page_size;
+        region.file = {.handle = area.value,
+                       .serial = ptes.value,
+                       .size = count * page_size,
+                       .laid_out = true};
+        region.offset =
+            (kernel.pointer(vad + at.vad_first_pte) - ptes) / sizeof(uint64_t) * page_size;
     }
     return region;
 }
@@ -84,7 +91,8 @@ std::vector<Region> regions(const Kernel& kernel, Va process, Range range) {
 
 // An image has one prototype PTE for each page, in an array. That is pageable too, but only while
 // none of its pages is in memory.
-std::vector<System::FilePage> resident(const Kernel& kernel, const File& file, Interval<uint64_t> pages) {
+std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
+                                       Interval<uint64_t> pages) {
     std::vector<System::FilePage> found;
     const uint64_t end = std::min(pages.end, file.size / page_size);
     for (uint64_t index = pages.begin; index < end;) {
@@ -92,7 +100,8 @@ std::vector<System::FilePage> resident(const Kernel& kernel, const File& file, I
         const uint64_t in_this_page = (page_range(first).end - first + 7) / sizeof(uint64_t);
         std::vector<uint64_t> entries(std::min(end - index, in_this_page));
         try {
-            kernel.read(first, {reinterpret_cast<uint8_t*>(entries.data()), entries.size() * sizeof(uint64_t)});
+            kernel.read(first, {reinterpret_cast<uint8_t*>(entries.data()),
+                                entries.size() * sizeof(uint64_t)});
         } catch (const GuestFault&) {
             std::ranges::fill(entries, 0);
         }

@@ -8,7 +8,8 @@ namespace vesper::nt {
 
 // These are System's calls of the same names. A file's handle is its image section's control area.
 std::vector<Region> regions(const Kernel& kernel, Va process, Range range);
-std::vector<System::FilePage> resident(const Kernel& kernel, const File& file, Interval<uint64_t> pages);
+std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
+                                       Interval<uint64_t> pages);
 System::Ownership ownership(const Kernel& kernel, Gfn frame);
 
 // A frame is in transition from the start of its read, and is then relocated in place.

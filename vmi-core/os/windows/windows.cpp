@@ -49,11 +49,14 @@ bool Windows::is_loading(const Event& event, SpaceId space, const File& file, Va
     }
     const FieldReader read = [&](Interval<uint64_t> field) {
         uint64_t value = 0;
-        kernel_.read(base + field.begin, {reinterpret_cast<uint8_t*>(&value), field.size()}, frame_in(event.cr3));
+        kernel_.read(base + field.begin, {reinterpret_cast<uint8_t*>(&value), field.size()},
+                     frame_in(event.cr3));
         return value;
     };
     try {
-        const auto image = is_loader(writer) ? PeFile::open(resident_file(*this, kernel_.physical, file)) : std::nullopt;
+        const auto image = is_loader(writer)
+                               ? PeFile::open(resident_file(*this, kernel_.physical, file))
+                               : std::nullopt;
         return image && awaits_loader(*image, base, address - base, read);
     } catch (const NotResident&) {
         return false; // The loader has just read all that we need, so this is not the loader.
@@ -78,7 +81,8 @@ std::vector<System::FilePage> Windows::resident(const File& file, Interval<uint6
 
 std::optional<Gfn> Windows::frame_of_page(const File& file, uint64_t index) const {
     const auto pages = resident(file, {index, index + 1});
-    return pages.empty() || is_being_read(kernel_, pages[0].frame) ? std::nullopt : std::optional(pages[0].frame);
+    return pages.empty() || is_being_read(kernel_, pages[0].frame) ? std::nullopt
+                                                                   : std::optional(pages[0].frame);
 }
 
 System::Ownership Windows::ownership(Gfn frame) const {

@@ -10,7 +10,8 @@ extern "C" {
 #endif
 
 // Returns one of VESPER_EXIT_*.
-int vesper_filter(struct vesper_cpu* cpu, const struct vesper_shared* shared);
+__attribute__((nonnull)) int vesper_filter(struct vesper_cpu* cpu,
+                                           const struct vesper_shared* shared);
 
 // Asks the appliance to change an entry. It leaves its answer in the vCPU's page.
 void vesper_forward(uint64_t address, uint64_t before, uint64_t after);

@@ -3,10 +3,16 @@ import pytest
 from scenarios.harness import kernel_complaints, prepared_lab, protected
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "scenarios":
             item.add_marker(pytest.mark.lab)
+        # Tests that share a machine go to one worker.
+        shared = {"guest", "windows", "wine"}.intersection(item.fixturenames)
+        for name in shared:
+            value = item.callspec.params.get(name, "") if hasattr(item, "callspec") else ""
+            item.add_marker(pytest.mark.xdist_group(f"{name}{value}"))
 
 
 @pytest.fixture(scope="session", params=[True, False], ids=["agent-on", "agent-off"])

@@ -86,6 +86,8 @@ TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
         {app + R"(    path: "C:\Users\a.exe")", "use single quotes"},
         {app + R"(    path: "C:\Ledger\Ledger.exe")", "use single quotes"},
         {app + "\tpath: /a", "p.yaml:4: "},
+        {"version: 1\rapps: []\r", "its lines end in CR alone"},
+        {"version: 1\nmode:\u00a0audit\napps: []", "replace its no-break spaces"},
         {std::string(100000, '['), "not valid YAML"},
     };
     for (const auto& [text, message] : cases) {

@@ -1,4 +1,5 @@
 // vesperd: protects one guest until it is told to stop, or the guest does.
+#include <chrono>
 #include <csignal>
 #include <poll.h>
 #include <sys/signalfd.h>
@@ -15,7 +16,7 @@
 namespace vesper {
 namespace {
 
-constexpr int liveness_check_ms = 1000;
+constexpr std::chrono::milliseconds check_interval{1000};
 
 struct Options {
     std::string guest;
@@ -52,10 +53,16 @@ void save_counters(const Session& session, const std::string& path) {
 }
 
 void serve(const Domain& domain, Session& session, const Options& options, int signals) {
+    auto next_check = std::chrono::steady_clock::now();
     while (true) {
         std::array<pollfd, 2> waits = {{{session.descriptor(), POLLIN, 0}, {signals, POLLIN, 0}}};
-        if (poll(waits.data(), waits.size(), liveness_check_ms) == 0 && !domain.running()) {
-            return;
+        poll(waits.data(), waits.size(), check_interval.count());
+        if (const auto now = std::chrono::steady_clock::now(); now >= next_check) {
+            if (!domain.running()) {
+                return;
+            }
+            session.audit();
+            next_check = now + check_interval;
         }
         if (waits[0].revents != 0) {
             session.serve();

@@ -25,6 +25,9 @@ Modules::Lookup Modules::find(const Region& region) {
         }
         module->last_used = ++clock_;
         if (same && is_loaded(module)) {
+            if (module->path.empty()) {
+                module->path = system_.path_of(region);
+            }
             return {module, std::nullopt};
         }
         // Once nobody has it loaded, a file that was written is simply a different library.

@@ -119,7 +119,7 @@ bool Process::on_execute(Event& event) {
         (content == contents_.end() || !content->second.refused)) {
         denied_.drop(page_range(page));
     } else {
-        event.reply.exception = execution_refused(address);
+        event.reply.exception = guest_.system.refusal_at(address);
     }
     return true;
 }
@@ -149,6 +149,9 @@ Memory Process::kind_of(const Event& event, Va address, const std::optional<Regi
                            guest_.system.ownership(event.frame()) != System::Ownership::not_private;
     if (const auto span = marks_.at(address); span && span->kind == Memory::module_code) {
         return Memory::rewritten_code;
+    }
+    if (!own_frame && region->file.laid_out && region->offset_of(address) >= region->file.size) {
+        return Memory::module_code; // The OS has added a page of its own to the image, for CFG.
     }
     if (!own_frame) {
         return region->backing == Region::Backing::file ? Memory::file : Memory::shared_memory;

@@ -23,6 +23,9 @@ public:
     int descriptor() const { return monitor_.descriptor(); }
     void serve();
 
+    // Call about once a second. Throws if protection cannot go on.
+    void audit() const { system_->verify_hooks(); }
+
     Counters counters() const;
 
 private:

@@ -45,6 +45,8 @@ public:
     virtual void install(Hooks& hooks, Activity& activity) = 0;
     // Whether to also tell of pages being pinned for a device to write, which EPT does not see.
     virtual void watch_pinning(bool watch) = 0;
+    // Throws an Error if the hooks can no longer be relied on.
+    virtual void verify_hooks() const = 0;
     // Tells of nothing more. We may detach once this has returned true.
     virtual bool stop() = 0;
 
@@ -59,11 +61,14 @@ public:
     // in.
     virtual bool is_loading(const Event& event, SpaceId space, const File& file, Va base,
                             Va address, std::string_view writer) const = 0;
+    // What makes this OS treat a fetch from an executable page as an access violation.
+    virtual Exception refusal_at(Va address) const = 0;
     // Ends a process, whatever its handlers. If it is the event's, it runs no more instructions.
     virtual void kill(Event* event, SpaceId space) = 0;
 
     // Those that overlap `range`, in order.
     virtual std::vector<Region> regions(SpaceId space, Range range) const = 0;
+    // Empty if it is paged out.
     virtual std::string path_of(const Region& region) const = 0;
 
     struct FilePage {

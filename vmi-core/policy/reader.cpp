@@ -32,6 +32,23 @@ std::string advice(std::string_view wrong, const Value::Words& words) {
                                   : fmt::format("use one of: {}", fmt::join(words, ", "));
 }
 
+std::string_view syntax_advice(const std::string& text, const YAML::Exception& error) {
+    const auto holds = [](const std::string& all, std::string_view part) { return all.find(part) != std::string::npos; };
+    if (holds(error.msg, "escape") || holds(error.msg, "hex number")) {
+        return "use single quotes for Windows paths";
+    }
+    if (holds(text, "\r") && !holds(text, "\n")) {
+        return "its lines end in CR alone, so save it with LF or CRLF";
+    }
+    if (holds(text, "\u00a0")) {
+        return "replace its no-break spaces with plain ones";
+    }
+    if (text.starts_with("```")) {
+        return "remove the ``` lines around it";
+    }
+    return "check the quotes and brackets, and indent with spaces, not tabs";
+}
+
 auto find_word(const Value::Words& words, const std::string& text) {
     return std::ranges::find_if(words, [&](std::string_view word) {
         return word.size() == text.size() &&
@@ -50,11 +67,7 @@ Value Value::parse(const std::string& text, const std::string& origin) {
     try {
         documents = YAML::LoadAll(text);
     } catch (const YAML::Exception& error) {
-        const bool escape = error.msg.find("escape") != std::string::npos ||
-                            error.msg.find("hex number") != std::string::npos;
-        throw Error("{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg,
-                    escape ? "use single quotes for Windows paths"
-                           : "check the quotes and brackets, and indent with spaces");
+        throw Error("{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg, syntax_advice(text, error));
     }
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.empty()) {

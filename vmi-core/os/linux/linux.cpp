@@ -6,7 +6,6 @@
 #include "os/linux/files.hpp"
 #include "os/linux/regions.hpp"
 #include "os/linux/tasks.hpp"
-#include "trap/faults.hpp"
 
 namespace vesper::lnx {
 namespace {

@@ -3,6 +3,7 @@
 #include "os/linux/kernel.hpp"
 #include "os/linux/probes.hpp"
 #include "os/system.hpp"
+#include "trap/faults.hpp"
 
 namespace vesper::lnx {
 
@@ -12,6 +13,7 @@ public:
 
     void install(Hooks& hooks, Activity& activity) override;
     void watch_pinning(bool watch) override;
+    void verify_hooks() const override {} // Linux's code stays where it is.
     bool stop() override;
 
     std::vector<ProcessInfo> processes() const override;
@@ -23,6 +25,7 @@ public:
     bool is_loading(const Event&, SpaceId, const File&, Va, Va, std::string_view) const override {
         return false;
     }
+    Exception refusal_at(Va address) const override { return execution_refused(address); }
     void kill(Event* event, SpaceId space) override;
 
     std::vector<Region> regions(SpaceId space, Range range) const override;

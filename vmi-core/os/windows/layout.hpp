@@ -33,6 +33,7 @@ public:
     uint64_t kva_shadow = p->symbol("KiKvaShadow");
     uint64_t process_list = p->symbol("PsActiveProcessHead");
     uint64_t system_process = p->symbol("PsInitialSystemProcess");
+    uint64_t lsa_process = p->symbol("SepRmLsaCallProcess");
     uint64_t pfn_database = p->symbol("MmPfnDatabase");
     uint64_t self_map = p->symbol("MmPteBase");
     uint64_t invalid_pte_mask = p->symbol("MiState") +
@@ -44,10 +45,10 @@ public:
     uint64_t ve_handler = p->symbol("KiVirtualizationException");
     uint64_t kernel_exit = p->symbol("KiKernelExit");
     uint64_t insert_process = p->symbol("PspInsertProcess");
-    uint64_t thread_startup = p->symbol("PspUserThreadStartup");
+    uint64_t thread_startup = p->symbol("PspInitializeThunkContext");
     uint64_t clean_address_space = p->symbol("MmCleanProcessAddressSpace");
     uint64_t swap_out = p->symbol("KiOutSwapProcesses");
-    uint64_t swap_in = p->symbol("KiInSwapSingleProcess");
+    uint64_t swap_in = p->symbol("KiReadyOutSwappedThreads");
     uint64_t move_root = p->symbol("KeSwapDirectoryTableBase");
     uint64_t protect_memory = p->symbol("MmProtectVirtualMemory");
     uint64_t copy_memory = newest_of("MiCopyVirtualMemory", "MmCopyVirtualMemory");
@@ -56,9 +57,11 @@ public:
     uint64_t set_wow64_context = p->symbol("PspWow64SetContextThread");
     uint64_t queue_apc = newest_of("NtQueueApcThreadEx2", "NtQueueApcThreadEx");
     uint64_t insert_apc = p->symbol("KeInsertQueueApc");
+    std::vector<uint64_t> map_calls = {p->symbol("NtMapViewOfSection"),
+                                       p->symbol("NtMapViewOfSectionEx")};
     uint64_t map_image = p->symbol("MiMapViewOfImageSection");
     uint64_t map_data = p->symbol("MiMapViewOfDataSection");
-    uint64_t lock_pages = p->symbol("MmProbeAndLockPages");
+    uint64_t lock_pages = newest_of("MiProbeAndLockPages", "MmProbeAndLockPages");
     uint64_t access_fault = p->symbol("MmAccessFault");
     uint64_t terminate_other = p->symbol("PsTerminateProcess");
     uint64_t terminate_self = p->symbol("ZwTerminateProcess");
@@ -96,6 +99,7 @@ public:
                             p->offset("_SE_AUDIT_PROCESS_CREATION_INFO", "ImageFileName");
     uint64_t process_vads = p->offset("_EPROCESS", "VadRoot") + p->offset("_RTL_AVL_TREE", "Root");
     uint64_t process_wow64 = p->offset("_EPROCESS", "WoW64Process");
+    BitField process_protected = p->bits("_EPROCESS", {"Protection", "Type"});
     BitField process_inserted = p->bits("_EPROCESS", {"ProcessInserted"});
     BitField process_cleaned = p->bits("_EPROCESS", {"VmDeleted"});
     BitField process_swapped = p->bits("_EPROCESS", {"Outswapped"});

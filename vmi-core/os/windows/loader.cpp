@@ -4,12 +4,13 @@
 
 namespace vesper::nt {
 
+bool is_system_file(std::string_view path, std::string_view file) {
+    return !path.empty() && upper_case(path.substr(1)) == R"(:\WINDOWS\)" + std::string(file);
+}
+
 bool is_loader(std::string_view module_path) {
-    const std::string path = upper_case(module_path);
-    const std::string_view below_drive =
-        std::string_view(path).substr(std::min<size_t>(path.size(), 1));
-    return below_drive == R"(:\WINDOWS\SYSTEM32\NTDLL.DLL)" ||
-           below_drive == R"(:\WINDOWS\SYSWOW64\NTDLL.DLL)";
+    return is_system_file(module_path, R"(SYSTEM32\NTDLL.DLL)") ||
+           is_system_file(module_path, R"(SYSWOW64\NTDLL.DLL)");
 }
 
 bool awaits_loader(const PeFile& image, Va base, uint64_t address, const FieldReader& read) {

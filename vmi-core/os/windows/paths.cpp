@@ -40,9 +40,9 @@ std::string Paths::full_name(Va object) const {
     return name;
 }
 
-std::map<std::string, Va> Paths::entries(Va directory) const {
+Paths::Listing Paths::list(Va directory) const {
     const Layout& at = kernel_.layout;
-    std::map<std::string, Va> found;
+    Listing found;
     size_t visits = 0;
     for (uint64_t bucket = 0; bucket < at.bucket_count; bucket++) {
         for (Va entry = kernel_.pointer(directory + at.directory_buckets + bucket * sizeof(Va));
@@ -52,28 +52,30 @@ std::map<std::string, Va> Paths::entries(Va directory) const {
             }
             try {
                 const Va object = kernel_.pointer(entry + at.entry_object);
-                found[kernel_.text(name_record(object) + at.header_name)] = object;
-            } catch (const GuestFault&) { // NOLINT(bugprone-empty-catch): the others may be there.
+                found.objects[kernel_.text(name_record(object) + at.header_name)] = object;
+            } catch (const GuestFault&) {
+                found.whole = false;
             }
         }
     }
     return found;
 }
 
-void Paths::read_drives() const {
-    const auto top = entries(kernel_.pointer(kernel_.symbol(kernel_.layout.root_directory)));
-    const auto links = top.find("GLOBAL??");
-    if (links == top.end()) {
-        throw GuestFault("its drive letters are paged out");
+// Returns whether it could see them all.
+bool Paths::read_drives() const {
+    const Listing top = list(kernel_.pointer(kernel_.symbol(kernel_.layout.root_directory)));
+    const auto folder = top.objects.find("GLOBAL??");
+    if (folder == top.objects.end()) {
+        return false;
     }
-    std::map<std::string, std::string> drives;
-    for (const auto& [name, link] : entries(links->second)) {
+    const Listing links = list(folder->second);
+    for (const auto& [name, link] : links.objects) {
         if (name.size() == 2 && name[1] == ':') {
-            drives.emplace(upper_case(kernel_.text(link + kernel_.layout.link_target)),
-                           upper_case(name));
+            drives_.emplace(upper_case(kernel_.text(link + kernel_.layout.link_target)),
+                            upper_case(name));
         }
     }
-    drives_ = std::move(drives);
+    return links.whole;
 }
 
 std::string Paths::friendly(const std::string& path) const {
@@ -87,8 +89,8 @@ std::string Paths::friendly(const std::string& path) const {
     if (device + '\\' == network) {
         return '\\' + path.substr(end);
     }
-    if (!drives_.contains(device)) {
-        read_drives();
+    if (!drives_.contains(device) && !read_drives() && !drives_.contains(device)) {
+        throw GuestFault("its drive letters are paged out");
     }
     const auto drive = drives_.find(device);
     return drive == drives_.end() ? path : drive->second + path.substr(end);

@@ -19,8 +19,12 @@ public:
 private:
     Va name_record(Va object) const;
     std::string full_name(Va object) const;
-    std::map<std::string, Va> entries(Va directory) const;
-    void read_drives() const;
+    struct Listing {
+        std::map<std::string, Va> objects;
+        bool whole = true; // Or else some names are paged out.
+    };
+    Listing list(Va directory) const;
+    bool read_drives() const;
 
     const Kernel& kernel_;
     // Device, in upper case, to letter. It is pageable, and seldom changes.

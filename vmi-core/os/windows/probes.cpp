@@ -1,5 +1,7 @@
 #include "os/windows/probes.hpp"
 
+#include "base/error.hpp"
+#include "os/windows/loader.hpp"
 #include "trap/faults.hpp"
 
 namespace vesper::nt {
@@ -32,6 +34,9 @@ Probes::Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity&
     add(at.set_wow64_context, &Probes::on_set_context);
     add(at.queue_apc, &Probes::on_queue_apc);
     add(at.insert_apc, &Probes::on_insert_apc, false);
+    for (const uint64_t symbol : at.map_calls) {
+        add(symbol, &Probes::on_map_call);
+    }
     add(at.map_image, &Probes::on_map_image);
     add(at.map_data, &Probes::on_map_data);
     add(at.lock_pages, &Probes::on_lock_pages, false);
@@ -40,11 +45,24 @@ Probes::Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity&
 
 void Probes::add(uint64_t symbol, Handler handler, bool enabled) {
     const Va address = kernel_.symbol(symbol);
+    hooked_[symbol] = kernel_.memory.find(address).value_or(Gpa{});
+    verify();
     hooks_.add(
-        address, kernel_.memory.translate(address),
-        [this, handler](Event& event) { (this->*handler)(event); }, std::nullopt);
-    hooked_.push_back(symbol);
+        address, hooked_[symbol], [this, handler](Event& event) { (this->*handler)(event); },
+        std::nullopt);
     enable(symbol, enabled);
+}
+
+// Most of these functions are pageable, unless the kernel is on large pages, as it is given 2 GiB.
+void Probes::verify() const {
+    for (const auto& [symbol, physical] : hooked_) {
+        if (kernel_.memory.find(kernel_.symbol(symbol)) != physical) {
+            throw Error("Windows pages out kernel code that Vesper hooks; set "
+                        "DisablePagingExecutive to 1 under "
+                        R"(HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management)"
+                        " in the guest, and restart it");
+        }
+    }
 }
 
 void Probes::enable(uint64_t symbol, bool enabled) {
@@ -57,7 +75,7 @@ void Probes::watch_pinning(bool watch) {
 
 bool Probes::stop() {
     stopped_ = true;
-    for (const uint64_t symbol : hooked_) {
+    for (const auto& [symbol, physical] : hooked_) {
         if (symbol != kernel_.layout.move_root || calls_.idle()) {
             enable(symbol, false);
         }
@@ -71,11 +89,21 @@ bool Probes::is_setting_up(const Event& event, SpaceId child) const {
            creator->second == owner_of(kernel_, current_thread(kernel_, event));
 }
 
+// These two write into every process, as part of Windows. Anyone can start a program with the same
+// path, so the path alone is not enough.
+bool Probes::is_part_of_windows(SpaceId source) const {
+    const Layout& at = kernel_.layout;
+    return source == kernel_.read<SpaceId>(kernel_.symbol(at.lsa_process)) ||
+           (kernel_.bits(process_of(source), at.process_protected) != 0 &&
+            is_system_file(describe(kernel_, paths_, source).executable, R"(SYSTEM32\CSRSS.EXE)"));
+}
+
 bool Probes::is_suspect(const Event& event, SpaceId target) const {
     const Layout& at = kernel_.layout;
-    return kernel_.read<uint8_t>(current_thread(kernel_, event) + at.thread_mode) == user_mode &&
+    const Va thread = current_thread(kernel_, event);
+    return kernel_.read<uint8_t>(thread + at.thread_mode) == user_mode &&
            kernel_.bits(process_of(target), at.process_inserted) != 0 &&
-           !is_setting_up(event, target);
+           !is_setting_up(event, target) && !is_part_of_windows(owner_of(kernel_, thread));
 }
 
 void Probes::check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint64_t failure) {
@@ -139,7 +167,7 @@ void Probes::on_insert_process(Event& event) {
     activity_.started(describe(kernel_, paths_, space));
 }
 
-// PspUserThreadStartup()
+// PspInitializeThunkContext(), which a new thread reaches once it is no longer suspended.
 void Probes::on_thread_startup(Event& event) {
     const SpaceId space = owner_of(kernel_, current_thread(kernel_, event));
     if (creators_.erase(space) != 0) {
@@ -163,7 +191,7 @@ void Probes::on_swap_out(Event& event) {
     calls_.on_return(event, [this] { activity_.roots_moved(); });
 }
 
-// KiInSwapSingleProcess(process, ...), before its threads are made ready.
+// KiReadyOutSwappedThreads(...), once a process is back in memory.
 void Probes::on_swap_in(Event& /*event*/) {
     activity_.roots_moved();
 }
@@ -235,11 +263,23 @@ void Probes::on_insert_apc(Event& event) {
     }
 }
 
-// Both run in the space that they map into, so their arguments, which vary by build, are not
-// needed.
+// NtMapViewOfSection and its Ex form, just once each, to learn their numbers.
+void Probes::on_map_call(Event& event) {
+    const Va thread = current_thread(kernel_, event);
+    if (kernel_.read<uint8_t>(thread + kernel_.layout.thread_mode) == user_mode) {
+        map_calls_.insert(kernel_.read<uint32_t>(thread + kernel_.layout.thread_call));
+        hooks_.enable(event.registers.rip, false);
+    }
+}
+
+// This and the next run in the space that they map into, so their arguments, which vary by build,
+// are not needed. Other system calls come here too: ALPC maps a large message into its receiver.
 void Probes::on_map_data(Event& event) {
-    check_intrusion(event, space_around(kernel_, current_thread(kernel_, event)),
-                    Act::Kind::map_section, access_denied);
+    const Va thread = current_thread(kernel_, event);
+    if (map_calls_.contains(kernel_.read<uint32_t>(thread + kernel_.layout.thread_call))) {
+        check_intrusion(event, space_around(kernel_, thread), Act::Kind::map_section,
+                        access_denied);
+    }
 }
 
 void Probes::on_map_image(Event& event) {
@@ -248,7 +288,7 @@ void Probes::on_map_image(Event& event) {
     on_map_data(event);
 }
 
-// MmProbeAndLockPages(mdl, mode, operation), where operation 0 only reads. It returns nothing, and
+// MiProbeAndLockPages(mdl, mode, operation), where operation 0 only reads. It returns nothing, and
 // raises an exception for a bad address, which its callers turn into a failed call.
 void Probes::on_lock_pages(Event& event) {
     const Layout& at = kernel_.layout;

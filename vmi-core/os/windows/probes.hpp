@@ -16,6 +16,7 @@ public:
     Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity& activity);
 
     void watch_pinning(bool watch);
+    void verify() const;
     bool stop();
     void kill(Event* event, SpaceId space);
     // Whether the event's process is setting up a child that has not run yet.
@@ -38,6 +39,7 @@ private:
     void on_set_context(Event& event);
     void on_queue_apc(Event& event);
     void on_insert_apc(Event& event);
+    void on_map_call(Event& event);
     void on_map_image(Event& event);
     void on_map_data(Event& event);
     void on_lock_pages(Event& event);
@@ -46,6 +48,7 @@ private:
     // Whether a call on a process is a program's doing, and not the kernel's or part of creating
     // it.
     bool is_suspect(const Event& event, SpaceId target) const;
+    bool is_part_of_windows(SpaceId source) const;
     void check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint64_t failure);
     void enforce(Event& event, Action action, SpaceId target, uint64_t failure);
 
@@ -59,7 +62,8 @@ private:
     Hooks& hooks_;
     Activity& activity_;
     Calls calls_;
-    std::vector<uint64_t> hooked_;
+    std::map<uint64_t, Gpa> hooked_;
+    std::set<uint32_t> map_calls_;
     std::map<SpaceId, SpaceId> creators_; // Of processes that have not run yet.
     std::set<SpaceId> doomed_;
     std::map<Va, ApcCaller> apc_callers_;

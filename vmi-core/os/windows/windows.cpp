@@ -44,7 +44,9 @@ bool Windows::is_stack(const Event& event, SpaceId space, Va address) const {
 
 bool Windows::is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
                          std::string_view writer) const {
-    if (probes_.value().is_setting_up(event, space)) {
+    // WoW64 links a 32-bit process to its own 64-bit side by patching the system's DLLs.
+    if (probes_.value().is_setting_up(event, space) ||
+        is_system_file(writer, R"(SYSTEM32\WOW64.DLL)")) {
         return true;
     }
     const FieldReader read = [&](Interval<uint64_t> field) {
@@ -71,7 +73,7 @@ std::string Windows::path_of(const Region& region) const {
     try {
         return paths_.of_file(Va{region.name_handle});
     } catch (const GuestFault&) {
-        return "[paged out]";
+        return {};
     }
 }
 

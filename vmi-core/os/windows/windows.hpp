@@ -2,6 +2,7 @@
 
 #include "os/system.hpp"
 #include "os/windows/probes.hpp"
+#include "trap/faults.hpp"
 
 namespace vesper::nt {
 
@@ -11,6 +12,7 @@ public:
 
     void install(Hooks& hooks, Activity& activity) override;
     void watch_pinning(bool watch) override { probes_.value().watch_pinning(watch); }
+    void verify_hooks() const override { probes_.value().verify(); }
     bool stop() override { return probes_.value().stop(); }
 
     std::vector<ProcessInfo> processes() const override;
@@ -20,6 +22,8 @@ public:
     bool is_stack(const Event& event, SpaceId space, Va address) const override;
     bool is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
                     std::string_view writer) const override;
+    // Given a page fault, Windows would look at the entry, find nothing wrong, and try again.
+    Exception refusal_at(Va /*address*/) const override { return general_protection; }
     void kill(Event* event, SpaceId space) override { probes_.value().kill(event, space); }
 
     std::vector<Region> regions(SpaceId space, Range range) const override;

@@ -1,0 +1,103 @@
+// Loads and unloads a driver, and keeps the list of kernel modules.
+#include "driver.h"
+
+#include "../common/pe.h"
+#include "memory.h"
+
+// The DDK's DRIVER_OBJECT.
+typedef struct DriverObject {
+    u16 type, size;
+    u64 device, flags;
+    u8* start;
+    u64 image_size;
+    void* module;
+    u64 unused[7];
+    void (*unload)(struct DriverObject*);
+    u64 major_functions[28];
+} DriverObject;
+_Static_assert(offsetof(DriverObject, unload) == 0x68, "DRIVER_OBJECT");
+
+extern Link PsLoadedModuleList;
+static DriverObject driver;
+
+static void* list_module(const u16* path, u64 base, u64 size) {
+    void* entry = pool_allocate(SIZE("_KLDR_DATA_TABLE_ENTRY"), "MmLd");
+    SET(entry, "_KLDR_DATA_TABLE_ENTRY.DllBase", base);
+    SET(entry, "_KLDR_DATA_TABLE_ENTRY.SizeOfImage", size);
+    *(UnicodeString*)AT(entry, "_KLDR_DATA_TABLE_ENTRY.FullDllName") = counted(path);
+    *(UnicodeString*)AT(entry, "_KLDR_DATA_TABLE_ENTRY.BaseDllName") = counted(base_name(path));
+    list_append(&PsLoadedModuleList, AT(entry, "_KLDR_DATA_TABLE_ENTRY.InLoadOrderLinks"));
+    return entry;
+}
+
+void modules_init(void) {
+    list_init(&PsLoadedModuleList);
+    list_module(u"\\SystemRoot\\system32\\ntoskrnl.exe", boot.image.start, boot.image.size);
+}
+
+static Status bind_imports(u8* image) {
+    for (const PeImport* import = pe_imports(image); import->dll; import++)
+        for (size_t i = 0, count = pe_import_count(image, import); i < count; i++) {
+            const char* name = pe_import_name(image, import, i);
+            if ((u64)name < 0x10000 || !(((void**)(image + import->slots))[i] = ddk_export(name)))
+                return STATUS_ENTRYPOINT_NOT_FOUND;
+        }
+    return STATUS_SUCCESS;
+}
+
+static void protect_sections(u8* image) {
+    const PeHeader* header = pe_header(image);
+    pte_modify(pte_find((u64)image), (u64)image, PTE_WRITE, 0);
+    for (unsigned i = 0; i < header->section_count; i++) {
+        const PeSection* section = pe_sections(header) + i;
+        u64 clear = (section->characteristics & PE_SECTION_WRITE ? 0 : PTE_WRITE) |
+                    (section->characteristics & PE_SECTION_EXECUTE ? PTE_NO_EXECUTE : 0);
+        for (u64 done = 0; done < section->size; done += PAGE) {
+            u64 address = (u64)image + section->rva + done;
+            pte_modify(pte_find(address), address, clear, 0);
+        }
+    }
+}
+
+static void discard(void) {
+    ddk_check_released();
+    list_remove(AT(driver.module, "_KLDR_DATA_TABLE_ENTRY.InLoadOrderLinks"));
+    pool_free(driver.module);
+    kernel_unmap((u64)driver.start, driver.image_size);
+    driver.start = NULL;
+}
+
+Status driver_load(const u8* file, size_t size) {
+    if (driver.start)
+        return STATUS_CONFLICTING_ADDRESSES;
+    if (!pe_valid(file, size))
+        return STATUS_INVALID_IMAGE_FORMAT;
+    const PeHeader* header = pe_header(file);
+    u64 base =
+        ROUND_UP(boot.image.start + boot.image.size, GRANULE) + (1 + random_below(1024)) * GRANULE;
+    driver = (DriverObject){
+        .type = 4, .size = sizeof driver, .start = (u8*)base, .image_size = header->image_size};
+    driver.module =
+        list_module(u"\\SystemRoot\\system32\\drivers\\vesper.sys", base, header->image_size);
+    kernel_map(base, header->image_size);
+    pe_lay_out(file, driver.start);
+    pe_relocate(driver.start, base - header->base);
+    Status status = bind_imports(driver.start);
+    if (!FAILED(status)) {
+        protect_sections(driver.start);
+        UnicodeString key =
+            counted(u"\\Registry\\Machine\\System\\CurrentControlSet\\Services\\vesper");
+        status = ((Status(*)(DriverObject*, UnicodeString*))(base + header->entry))(&driver, &key);
+    }
+    if (FAILED(status))
+        discard();
+    return status;
+}
+
+Status driver_unload(void) {
+    if (!driver.start || !driver.unload)
+        return STATUS_INVALID_PARAMETER;
+    driver.unload(&driver);
+    discard();
+    return STATUS_SUCCESS;
+}

@@ -1,0 +1,77 @@
+// Takes memory away from processes: by age, all at once, or down to their roots.
+#include "process.h"
+
+enum { OLDEST = 7 };
+
+void KiInSwapSingleProcess(void* process);
+void KeSwapDirectoryTableBase(void* process, u64 root, u64 user_root);
+
+static void each_page(Process* process, void (*visit)(Vad*, u64)) {
+    Process* previous = attach(process);
+    EACH(Vad, vad, &process->vads, link)
+    for (u64 address = vad->start; address < vad->end; address += PAGE)
+        if (*page_protection(vad, address))
+            visit(vad, address);
+    attach(previous);
+}
+
+static void age_page(Vad* vad, u64 address) {
+    Pte* entry = pte_find(address);
+    if (!entry || !(*entry & PTE_VALID))
+        return;
+    u64 age = *entry & PTE_ACCESSED ? 0 : ((*entry & PTE_AGE) >> PTE_AGE_SHIFT) + 1;
+    if (age > OLDEST)
+        page_trim(vad, address);
+    else
+        pte_modify(entry, address, PTE_ACCESSED | PTE_AGE, age << PTE_AGE_SHIFT);
+}
+
+void working_set_age(Process* process) {
+    each_page(process, age_page);
+}
+
+void working_set_empty(Process* process) {
+    each_page(process, page_trim);
+    each_page(process, page_write_out);
+    sections_drop_unused_pages();
+}
+
+void process_swap_out(Process* process) {
+    if (process->swapped_entries)
+        return;
+    each_page(process, page_trim);
+    size_t size = USER_SLOTS * sizeof(Pte);
+    process->swapped_entries = memcpy(pool_allocate(size, "MmSw"), physical(process->root), size);
+    SET(process->object.nt, "_EPROCESS.Outswapped", 1);
+    roots_free(process->root, process->user_root);
+}
+
+void finish_swap_in(void* nt) {
+    SET(nt, "_EPROCESS.Outswapped", 0);
+}
+
+void process_swap_in(Process* process) {
+    if (!process->swapped_entries)
+        return;
+    u64 root, user_root;
+    roots_make(process, process->swapped_entries, &root, &user_root);
+    process_set_roots(process, root, user_root);
+    pool_free(process->swapped_entries);
+    process->swapped_entries = NULL;
+    KiInSwapSingleProcess(process->object.nt);
+}
+
+void swap_roots(void* nt, u64 root, u64 user_root) {
+    process_set_roots(process_of(nt), root, user_root);
+}
+
+void process_move_roots(Process* process) {
+    process_swap_in(process);
+    u64 old_root = process->root, old_user_root = process->user_root, root, user_root;
+    roots_make(process, physical(old_root), &root, &user_root);
+    KeSwapDirectoryTableBase(process->object.nt, root, user_root);
+    if (process->root == root)
+        roots_free(old_root, old_user_root);
+    else
+        roots_free(root, user_root);
+}

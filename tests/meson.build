@@ -2,8 +2,12 @@ subdir('lab')
 subdir('guests/linux')
 subdir('unit')
 subdir('guests/windows')
+subdir('guests/nt')
 subdir('windows')
 
-product = [vesperd, vesper, mailboxd, guest_programs, windows_driver, windows_programs]
+product = [vesperd, vesper, mailboxd, guest_programs]
 alias_target('product', product)
-alias_target('everything', product, unit_tests, windows_kit, windows_test_programs)
+alias_target(
+  'everything', product, unit_tests, nt_guest, windows_driver, windows_programs, windows_kit,
+  windows_test_programs,
+)

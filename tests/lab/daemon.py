@@ -31,13 +31,14 @@ def install(lab: Lab) -> None:
 
 
 class Daemon:
-    def __init__(self, lab: Lab, policy: bytes, agent: bool, options: str = "") -> None:
+    def __init__(self, lab: Lab, policy: bytes, agent: bool, command: str = COMMAND) -> None:
         self._dom0 = lab.dom0
         self._alerts_seen = 0
         self._dom0.put({"/tmp/policy.yaml": policy})
-        command = f"{COMMAND} --agent {'on' if agent else 'off'} {options}"
-        self._dom0.check("rm -f /tmp/failed\n" + START.format(command=command) + ALIVE)
-        if self._read_counters()["agent"] != agent:
+        script = START.format(command=f"{command} --agent {'on' if agent else 'off'}")
+        self._dom0.check(f"rm -f /tmp/failed\n{script}{ALIVE}")
+        # A Windows guest's agent starts when its driver is heard from.
+        if command == COMMAND and self._read_counters()["agent"] != agent:
             raise LabError("the agent did not start")
 
     def counters(self) -> dict[str, int]:
@@ -68,8 +69,8 @@ class Daemon:
 
 
 @contextmanager
-def protect(lab: Lab, policy: str | bytes, agent: bool, options: str = "") -> Iterator[Daemon]:
-    daemon = Daemon(lab, policy.encode() if isinstance(policy, str) else policy, agent, options)
+def protect(lab: Lab, policy: str | bytes, agent: bool, command: str = COMMAND) -> Iterator[Daemon]:
+    daemon = Daemon(lab, policy.encode() if isinstance(policy, str) else policy, agent, command)
     try:
         yield daemon
     finally:

@@ -1,6 +1,7 @@
 import pytest
 
 from scenarios.harness import kernel_complaints, prepared_lab, protected
+from scenarios.windows import MODES, bare_host, protected_windows
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,3 +36,17 @@ def lab():
 @pytest.fixture(params=[True, False], ids=["agent-on", "agent-off"])
 def agent(request):
     return request.param
+
+
+@pytest.fixture
+def host():
+    """A machine of the test's own, on which to boot the NT-shaped guest."""
+    with bare_host() as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module", params=MODES)
+def windows(request):
+    """One protected NT-shaped guest, of our own profile, for many scenarios."""
+    with bare_host() as lab, protected_windows(lab, "own", *MODES[request.param]) as windows:
+        yield windows

@@ -84,11 +84,16 @@ def test_hooks_read_back_clean_and_survive_the_kernel_tracing_them(guest):
     assert guest.run("block/first64").summary == (139, [], {("exploit", "blocked")})
 
 
-# Keeps pushing the pages of everything in the group out to swap, and its code out of memory.
+# Pushes the program's data out to swap, and its code out of memory, until it has had to fetch
+# some hundreds of pages back.
 UNDER_PRESSURE = """\
 group=/sys/fs/cgroup/small
-(while sleep 0.05; do echo 64M > $group/memory.reclaim; done 2> /dev/null) &
-(echo 0 > $group/cgroup.procs; {command}); status=$?; kill $!; exit $status
+swapped_in() {{ while read -r name count; do [ $name != pswpin ] || break; done < /proc/vmstat; }}
+swapped_in; enough=$((count + 300))
+while sleep 0.1; swapped_in; [ $count -lt $enough ]; do
+    echo 64M > $group/memory.reclaim
+done 2> /dev/null &
+(echo 0 > $group/cgroup.procs; {command}); status=$?; kill $! 2> /dev/null; exit $status
 """
 
 
@@ -107,6 +112,7 @@ def test_real_programs_give_the_same_output(lab, agent):
         for count, (name, job) in enumerate(WORKLOADS.items(), start=1):
             same = (0, expected[name].splitlines(), set())
             assert guest.run(job).summary == same, name
+            # The group is charged, and so can reclaim, only what it is the first to read.
             lab.guest.check("echo 1 > /proc/sys/vm/drop_caches")
             before = pages_swapped_in(lab)
             assert guest.run(UNDER_PRESSURE.format(command=job)).summary == same, name

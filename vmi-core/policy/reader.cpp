@@ -33,7 +33,9 @@ std::string advice(std::string_view wrong, const Value::Words& words) {
 }
 
 std::string_view syntax_advice(const std::string& text, const YAML::Exception& error) {
-    const auto holds = [](const std::string& all, std::string_view part) { return all.find(part) != std::string::npos; };
+    const auto holds = [](const std::string& all, std::string_view part) {
+        return all.find(part) != std::string::npos;
+    };
     if (holds(error.msg, "escape") || holds(error.msg, "hex number")) {
         return "use single quotes for Windows paths";
     }
@@ -67,7 +69,8 @@ Value Value::parse(const std::string& text, const std::string& origin) {
     try {
         documents = YAML::LoadAll(text);
     } catch (const YAML::Exception& error) {
-        throw Error("{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg, syntax_advice(text, error));
+        throw Error("{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg,
+                    syntax_advice(text, error));
     }
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.empty()) {

@@ -96,7 +96,14 @@ static void threads(void) {
     report(all_worked);
 }
 
+// Stays in user mode until something ends it.
+static void spin(void) {
+    for (;;) {
+    }
+}
+
 const struct route ordinary_routes[] = {
-    {L"reload", reload},         {L"relocated", relocated}, {L"trim", trim},   {L"spawn", spawn},
-    {L"exit", exit_with_status}, {L"threads", threads},     {L"churn", churn}, {NULL, NULL},
+    {L"spin", spin},       {L"reload", reload}, {L"relocated", relocated},
+    {L"trim", trim},       {L"spawn", spawn},   {L"exit", exit_with_status},
+    {L"threads", threads}, {L"churn", churn},   {NULL, NULL},
 };

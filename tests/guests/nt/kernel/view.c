@@ -82,9 +82,9 @@ Status view_map(Process* process, Section* section, u64* address, u64 offset, u6
     return FAILED(status) || *address ? status : STATUS_UNSUCCESSFUL;
 }
 
-Status NtMapViewOfSection(Handle section_handle, Handle process_handle, u64 address_pointer,
-                          UNUSED u64 zero_bits, UNUSED u64 commit, u64 offset_pointer,
-                          u64 size_pointer, UNUSED u32 inherit, UNUSED u32 type, u32 value) {
+Status map_view(Handle section_handle, Handle process_handle, u64 address_pointer,
+                UNUSED u64 zero_bits, UNUSED u64 commit, u64 offset_pointer, u64 size_pointer,
+                UNUSED u32 inherit, UNUSED u32 type, u32 value) {
     Section* section = handle_object(section_handle, OBJECT_SECTION);
     if (!section)
         return STATUS_INVALID_HANDLE;

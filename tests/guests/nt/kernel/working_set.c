@@ -3,7 +3,8 @@
 
 enum { OLDEST = 7 };
 
-void KiInSwapSingleProcess(void* process);
+void KiOutSwapProcesses(Process* process);
+void KiReadyOutSwappedThreads(Process* process);
 void KeSwapDirectoryTableBase(void* process, u64 root, u64 user_root);
 
 static void each_page(Process* process, void (*visit)(Vad*, u64)) {
@@ -36,7 +37,7 @@ void working_set_empty(Process* process) {
     sections_drop_unused_pages();
 }
 
-void process_swap_out(Process* process) {
+void swap_out(Process* process) {
     if (process->swapped_entries)
         return;
     each_page(process, page_trim);
@@ -46,8 +47,13 @@ void process_swap_out(Process* process) {
     roots_free(process->root, process->user_root);
 }
 
-void finish_swap_in(void* nt) {
-    SET(nt, "_EPROCESS.Outswapped", 0);
+void process_swap_out(Process* process) {
+    KiOutSwapProcesses(process);
+}
+
+void ready_threads(Process* process) {
+    pool_free(process->swapped_entries);
+    process->swapped_entries = NULL;
 }
 
 void process_swap_in(Process* process) {
@@ -56,9 +62,8 @@ void process_swap_in(Process* process) {
     u64 root, user_root;
     roots_make(process, process->swapped_entries, &root, &user_root);
     process_set_roots(process, root, user_root);
-    pool_free(process->swapped_entries);
-    process->swapped_entries = NULL;
-    KiInSwapSingleProcess(process->object.nt);
+    SET(process->object.nt, "_EPROCESS.Outswapped", 0);
+    KiReadyOutSwappedThreads(process);
 }
 
 void swap_roots(void* nt, u64 root, u64 user_root) {

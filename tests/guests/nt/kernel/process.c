@@ -6,7 +6,6 @@ Status PspInsertProcess(void* process, void* parent);
 
 extern Link PsActiveProcessHead;
 extern void* PsInitialSystemProcess;
-extern void* SepRmLsaCallProcess;
 Process* system_process;
 Link processes;
 static Section* ntdll;
@@ -56,9 +55,7 @@ static Process* allocate(const u16* name) {
     process->exit_status = STATUS_PENDING;
     list_init(&process->vads);
     list_append(&processes, &process->link);
-    // With no vCPU to ask, LibVMI finds System by this type and size, which are Windows 7's.
     SET(nt, "_EPROCESS.Pcb.Header.Type", 3);
-    SET(nt, "_EPROCESS.Pcb.Header.Size", 0x58);
     SET(nt, "_EPROCESS.UniqueProcessId", process->id);
     SET(nt, "_EPROCESS.ExitStatus", STATUS_PENDING);
     SET(nt, "_EPROCESS.CreateTime.QuadPart", 133500000000000000 + ticks * TICK_MS * 10000);
@@ -84,7 +81,6 @@ void processes_init(void) {
     system_process = allocate(u"System");
     process_set_roots(system_process, READ_CR(3), 0);
     PsInitialSystemProcess = system_process->object.nt;
-    SepRmLsaCallProcess = NULL; // There is no lsass here.
     insert_process(PsInitialSystemProcess);
     current = thread_adopt_boot_stack(system_process);
     if (FAILED(section_for_image(SYSTEM_FOLDER "ntdll.dll", &ntdll)))

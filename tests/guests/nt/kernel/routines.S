@@ -42,7 +42,8 @@ placed \name
 .endm
 
 saving PspInsertProcess, insert_process
-framed PspInitializeThunkContext, start_user_thread
+framed PspUserThreadStartup, PspInitializeThunkContext
+saving PspInitializeThunkContext, start_user_thread
 saving MmCleanProcessAddressSpace, clean_address_space
 pushing MiCopyVirtualMemory, copy_virtual_memory, MmCopyVirtualMemory
 anchoring MmCopyVirtualMemory, MiCopyVirtualMemory
@@ -53,17 +54,18 @@ pushing PspWow64SetContextThread, set_wow64_context
 saving NtQueueApcThreadEx2, queue_apc, NtQueueApcThreadEx
 anchoring NtQueueApcThreadEx, NtQueueApcThreadEx2
 saving KeInsertQueueApc, insert_apc
-anchoring NtMapViewOfSection, map_view
-anchoring NtMapViewOfSectionEx, map_view
 anchoring MiMapViewOfImageSection, map_image_view
 saving MiMapViewOfDataSection, map_data_view
 pushing MmAccessFault, resolve_fault
 saving PsTerminateProcess, terminate_process
 anchoring ZwTerminateProcess, NtTerminateProcess
-framed MiProbeAndLockPages, lock_pages
-anchoring MmProbeAndLockPages, MiProbeAndLockPages
-framed KiOutSwapProcesses, swap_out
-saving KiReadyOutSwappedThreads, ready_threads
+saving MiProbeAndLockPages, lock_pages, MmProbeAndLockPages
+framed MmProbeAndLockPages, MiProbeAndLockPages
+anchoring NtMapViewOfSection, map_view
+anchoring NtMapViewOfSectionEx, map_view_ex
+pushing KiOutSwapProcesses, swap_out_list
+saving KiInSwapSingleProcess, finish_swap_in
+saving KiReadyOutSwappedThreads, wake_all
 framed KeSwapDirectoryTableBase, swap_roots
 
     .section .note.GNU-stack, ""

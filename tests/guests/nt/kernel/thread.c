@@ -3,7 +3,7 @@
 enum { KERNEL_STACK = 0x8000, TEB_SIZE = 2 * PAGE, SAVED_REGISTERS = 8, HOME_SPACE = 32 };
 
 Status PspAllocateThread(void* process, u64 start, u64 argument, Thread** result);
-void PspInitializeThunkContext(void);
+void PspUserThreadStartup(void);
 extern u8 boot_stack_top[];
 
 static void destroy(Object* object) {
@@ -58,7 +58,7 @@ void start_user_thread(void) {
 static _Noreturn void first_run(void) {
     __asm__ volatile("sti");
     if (!current->terminating)
-        PspInitializeThunkContext();
+        PspUserThreadStartup();
     if (current->terminating)
         thread_exit(current->owner->exit_status);
     leave_trap(user_trap(current));

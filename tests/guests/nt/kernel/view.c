@@ -102,6 +102,12 @@ Status map_view(Handle section_handle, Handle process_handle, u64 address_pointe
     return TO_USER(size_pointer, size);
 }
 
+Status map_view_ex(Handle section, Handle process, u64 address_pointer, u64 offset_pointer,
+                   u64 size_pointer, u32 type, u32 value) {
+    return map_view(section, process, address_pointer, 0, 0, offset_pointer, size_pointer, 0, type,
+                    value);
+}
+
 Status NtUnmapViewOfSection(u64 address) {
     Vad* vad = vad_find(address);
     if (!vad || !vad->section)

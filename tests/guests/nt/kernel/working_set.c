@@ -3,8 +3,9 @@
 
 enum { OLDEST = 7 };
 
-void KiOutSwapProcesses(Process* process);
-void KiReadyOutSwappedThreads(Process* process);
+void KiOutSwapProcesses(void** list);
+void KiInSwapSingleProcess(void* process);
+void KiReadyOutSwappedThreads(void);
 void KeSwapDirectoryTableBase(void* process, u64 root, u64 user_root);
 
 static void each_page(Process* process, void (*visit)(Vad*, u64)) {
@@ -37,9 +38,7 @@ void working_set_empty(Process* process) {
     sections_drop_unused_pages();
 }
 
-void swap_out(Process* process) {
-    if (process->swapped_entries)
-        return;
+static void swap_out(Process* process) {
     each_page(process, page_trim);
     size_t size = USER_SLOTS * sizeof(Pte);
     process->swapped_entries = memcpy(pool_allocate(size, "MmSw"), physical(process->root), size);
@@ -47,13 +46,19 @@ void swap_out(Process* process) {
     roots_free(process->root, process->user_root);
 }
 
-void process_swap_out(Process* process) {
-    KiOutSwapProcesses(process);
+void swap_out_list(void** entry) {
+    for (; entry; entry = *entry)
+        swap_out(process_of((u8*)entry - FIELD("_EPROCESS.Pcb.SwapListEntry")->offset));
 }
 
-void ready_threads(Process* process) {
-    pool_free(process->swapped_entries);
-    process->swapped_entries = NULL;
+void process_swap_out(Process* process) {
+    if (!process->swapped_entries)
+        KiOutSwapProcesses(AT(process->object.nt, "_EPROCESS.Pcb.SwapListEntry"));
+}
+
+void finish_swap_in(void* nt) {
+    SET(nt, "_EPROCESS.Outswapped", 0);
+    KiReadyOutSwappedThreads();
 }
 
 void process_swap_in(Process* process) {
@@ -62,8 +67,9 @@ void process_swap_in(Process* process) {
     u64 root, user_root;
     roots_make(process, process->swapped_entries, &root, &user_root);
     process_set_roots(process, root, user_root);
-    SET(process->object.nt, "_EPROCESS.Outswapped", 0);
-    KiReadyOutSwappedThreads(process);
+    pool_free(process->swapped_entries);
+    process->swapped_entries = NULL;
+    KiInSwapSingleProcess(process->object.nt);
 }
 
 void swap_roots(void* nt, u64 root, u64 user_root) {

@@ -31,6 +31,7 @@ DIRECTORIES = PAGE
 class Image:
     file: bytes
     base: int
+    self_map: int
     symbols: Mapping[str, int]
 
     def physical(self, symbol: str) -> int:
@@ -179,7 +180,7 @@ def build(profile: Profile, files: Mapping[str, Path], kva_shadow: bool, seed: i
         *(chance.getrandbits(64), kva_shadow, BUILD_NUMBER, base, size, self_map, direct_map, pool),
         *(first_free // PAGE, MEMORY // PAGE, IMAGE + size, len(files)),
     )
-    parameters += _ranges(code, 64) + _ranges(transition, 32)
+    parameters += _ranges(code, 96) + _ranges(transition, 32)
     place(symbols["boot"] - base, parameters, (".data", pe.DATA))
 
     tables = Tables(self_map)
@@ -191,4 +192,4 @@ def build(profile: Profile, files: Mapping[str, Path], kva_shadow: bool, seed: i
     memory = {IMAGE + rva: bytes(image[rva : rva + length]) for _, rva, length, _ in _runs(pages)}
     # Xen clears only what a segment covers, and ntctl may ask before the kernel has started.
     memory |= {MAILBOX: bytes(PAGE), BOOT_CODE: boot_code, ROOT: bytes(tables), IMAGE + size: disk}
-    return Image(elf.pvh_kernel(memory, symbols["boot_entry"]), base, symbols)
+    return Image(elf.pvh_kernel(memory, symbols["boot_entry"]), base, self_map, symbols)

@@ -20,6 +20,7 @@
     X(NtOpenSection, 2) \
     X(NtCreateImageSection, 2) \
     X(NtMapViewOfSection, 10) \
+    X(NtMapViewOfSectionEx, 7) \
     X(NtUnmapViewOfSection, 1) \
     X(NtCreateUserProcess, 3) \
     X(NtQueryInformationProcess, 2) \

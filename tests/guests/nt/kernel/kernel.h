@@ -45,7 +45,7 @@ typedef struct {
     u64 self_map_index, direct_map, pool;
     u64 first_free_frame, frame_count;
     u64 files, file_count;
-    Range code[64];       // Ends with an empty range.
+    Range code[96];       // Ends with an empty range.
     Range transition[32]; // What a user root maps. Ends likewise.
 } Boot;
 extern Boot boot;

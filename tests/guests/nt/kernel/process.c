@@ -55,9 +55,7 @@ static Process* allocate(const u16* name) {
     process->exit_status = STATUS_PENDING;
     list_init(&process->vads);
     list_append(&processes, &process->link);
-    // With no vCPU to ask, LibVMI finds System by this type and size, which are Windows 7's.
     SET(nt, "_EPROCESS.Pcb.Header.Type", 3);
-    SET(nt, "_EPROCESS.Pcb.Header.Size", 0x58);
     SET(nt, "_EPROCESS.UniqueProcessId", process->id);
     SET(nt, "_EPROCESS.ExitStatus", STATUS_PENDING);
     SET(nt, "_EPROCESS.CreateTime.QuadPart", 133500000000000000 + ticks * TICK_MS * 10000);

@@ -42,7 +42,8 @@ placed \name
 .endm
 
 saving PspInsertProcess, insert_process
-framed PspUserThreadStartup, start_user_thread
+framed PspUserThreadStartup, PspInitializeThunkContext
+saving PspInitializeThunkContext, start_user_thread
 saving MmCleanProcessAddressSpace, clean_address_space
 pushing MiCopyVirtualMemory, copy_virtual_memory, MmCopyVirtualMemory
 anchoring MmCopyVirtualMemory, MiCopyVirtualMemory
@@ -58,8 +59,13 @@ saving MiMapViewOfDataSection, map_data_view
 pushing MmAccessFault, resolve_fault
 saving PsTerminateProcess, terminate_process
 anchoring ZwTerminateProcess, NtTerminateProcess
-framed MmProbeAndLockPages, lock_pages
+saving MiProbeAndLockPages, lock_pages, MmProbeAndLockPages
+framed MmProbeAndLockPages, MiProbeAndLockPages
+anchoring NtMapViewOfSection, map_view
+anchoring NtMapViewOfSectionEx, map_view_ex
+pushing KiOutSwapProcesses, swap_out_list
 saving KiInSwapSingleProcess, finish_swap_in
+saving KiReadyOutSwappedThreads, wake_all
 framed KeSwapDirectoryTableBase, swap_roots
 
     .section .note.GNU-stack, ""

@@ -82,9 +82,9 @@ Status view_map(Process* process, Section* section, u64* address, u64 offset, u6
     return FAILED(status) || *address ? status : STATUS_UNSUCCESSFUL;
 }
 
-Status NtMapViewOfSection(Handle section_handle, Handle process_handle, u64 address_pointer,
-                          UNUSED u64 zero_bits, UNUSED u64 commit, u64 offset_pointer,
-                          u64 size_pointer, UNUSED u32 inherit, UNUSED u32 type, u32 value) {
+Status map_view(Handle section_handle, Handle process_handle, u64 address_pointer,
+                UNUSED u64 zero_bits, UNUSED u64 commit, u64 offset_pointer, u64 size_pointer,
+                UNUSED u32 inherit, UNUSED u32 type, u32 value) {
     Section* section = handle_object(section_handle, OBJECT_SECTION);
     if (!section)
         return STATUS_INVALID_HANDLE;
@@ -100,6 +100,12 @@ Status NtMapViewOfSection(Handle section_handle, Handle process_handle, u64 addr
     TRY(view_map(process, section, &address, offset, &size, protection));
     TRY(TO_USER(address_pointer, address));
     return TO_USER(size_pointer, size);
+}
+
+Status map_view_ex(Handle section, Handle process, u64 address_pointer, u64 offset_pointer,
+                   u64 size_pointer, u32 type, u32 value) {
+    return map_view(section, process, address_pointer, 0, 0, offset_pointer, size_pointer, 0, type,
+                    value);
 }
 
 Status NtUnmapViewOfSection(u64 address) {

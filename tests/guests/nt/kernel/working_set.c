@@ -3,7 +3,9 @@
 
 enum { OLDEST = 7 };
 
+void KiOutSwapProcesses(void** list);
 void KiInSwapSingleProcess(void* process);
+void KiReadyOutSwappedThreads(void);
 void KeSwapDirectoryTableBase(void* process, u64 root, u64 user_root);
 
 static void each_page(Process* process, void (*visit)(Vad*, u64)) {
@@ -36,9 +38,7 @@ void working_set_empty(Process* process) {
     sections_drop_unused_pages();
 }
 
-void process_swap_out(Process* process) {
-    if (process->swapped_entries)
-        return;
+static void swap_out(Process* process) {
     each_page(process, page_trim);
     size_t size = USER_SLOTS * sizeof(Pte);
     process->swapped_entries = memcpy(pool_allocate(size, "MmSw"), physical(process->root), size);
@@ -46,8 +46,19 @@ void process_swap_out(Process* process) {
     roots_free(process->root, process->user_root);
 }
 
+void swap_out_list(void** entry) {
+    for (; entry; entry = *entry)
+        swap_out(process_of((u8*)entry - FIELD("_EPROCESS.Pcb.SwapListEntry")->offset));
+}
+
+void process_swap_out(Process* process) {
+    if (!process->swapped_entries)
+        KiOutSwapProcesses(AT(process->object.nt, "_EPROCESS.Pcb.SwapListEntry"));
+}
+
 void finish_swap_in(void* nt) {
     SET(nt, "_EPROCESS.Outswapped", 0);
+    KiReadyOutSwappedThreads();
 }
 
 void process_swap_in(Process* process) {

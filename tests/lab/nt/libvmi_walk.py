@@ -41,10 +41,15 @@ def main(memory: str, profile: str, root: str, result: str) -> None:
     def word(address: int) -> int:
         return ask("vmi_read_addr_va", c_uint64(address), 0)
 
-    links, pid, name = (
-        ask("vmi_get_offset", key) for key in (b"win_tasks", b"win_pid", b"win_pname")
+    members = (
+        b"ActiveProcessLinks",
+        b"UniqueProcessId",
+        b"InheritedFromUniqueProcessId",
+        b"ImageFileName",
     )
-    parent = ask("vmi_get_kernel_struct_offset", b"_EPROCESS", b"InheritedFromUniqueProcessId")
+    links, pid, parent, name = (
+        ask("vmi_get_kernel_struct_offset", b"_EPROCESS", member) for member in members
+    )
     link = head = ask("vmi_translate_ksym2v", b"PsActiveProcessHead")
     rows: list[tuple[int, int, str]] = []
     while (link := word(link)) != head and len(rows) < MAX_PROCESSES:

@@ -10,7 +10,7 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name == "scenarios":
             item.add_marker(pytest.mark.lab)
         # Tests that share a machine go to one worker.
-        shared = {"guest", "windows", "wine"}.intersection(item.fixturenames)
+        shared = {"guest", "windows", "machine", "wine"}.intersection(item.fixturenames)
         for name in shared:
             value = item.callspec.params.get(name, "") if hasattr(item, "callspec") else ""
             item.add_marker(pytest.mark.xdist_group(f"{name}{value}"))

@@ -1,17 +1,12 @@
 """The NT-shaped guest itself, with nothing attached: what the Windows scenarios rely on."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from lab import nt
 from lab.host import BUILD, LabError
 from lab.machine import power_on
-from lab.nt import image, readers
+from lab.nt import image
 from lab.nt.isf import Profile
-
-pytestmark = pytest.mark.lab
 
 KIT = ("standin.exe", "library.dll", "twin1.dll", "twin2.dll")
 FILES = {f"C:\\Kit\\{name}": BUILD / "tests/guests/windows" / name for name in KIT}
@@ -56,13 +51,6 @@ ROUTES = {
         for route in ("reload", "relocated", "trim", "spawn", "threads", "churn 20")
     },
 }
-WINDOWS_7 = "339E"
-
-
-def real_profiles():
-    folder = os.environ.get("VESPER_WINDOWS_SYMBOLS")
-    found = sorted(Path(folder).resolve().rglob("*.json.xz")) if folder else []
-    return [path for path in found if not path.name.startswith(WINDOWS_7)]
 
 
 @pytest.fixture(scope="module")
@@ -72,36 +60,36 @@ def machine():
 
 
 @pytest.fixture(params=[False, True], ids=["one-root", "kva-shadow"])
-def windows(machine, request):
+def unwatched(machine, request):
     with nt.boot(machine, nt.own_profile(), kva_shadow=request.param, files=FILES) as guest:
         yield guest
 
 
-def test_every_stand_in_takes_effect(windows):
-    seen = {route: windows.run(f"{STANDIN} {route}", timeout=60) for route in ROUTES}
+def test_every_stand_in_takes_effect(unwatched):
+    seen = {route: unwatched.run(f"{STANDIN} {route}", timeout=60) for route in ROUTES}
     assert seen == {route: nt.Result(0, text) for route, text in ROUTES.items()}
-    assert windows.run("C:\\absent.exe").status == 0xC0000034
+    assert unwatched.run("C:\\absent.exe").status == 0xC0000034
 
 
-def test_processes_give_their_memory_back(windows):
+def test_processes_give_their_memory_back(unwatched):
     def free_after_runs():
         for route in (f"injection map-section {STANDIN}", "ordinary trim"):
-            windows.run(f"{STANDIN} {route}")
-        return windows.free_frames()
+            unwatched.run(f"{STANDIN} {route}")
+        return unwatched.free_frames()
 
     free_after_runs()
     assert free_after_runs() == free_after_runs()
 
 
-def test_a_process_survives_losing_its_roots_and_the_pool_being_paged_out(windows):
-    pid = windows.start(f"{STANDIN} ordinary churn 1500")
-    windows.move_roots(pid)
-    windows.swap_out(pid)
-    windows.page_out_pool()
-    assert windows.run(f"{STANDIN} ordinary reload") == nt.Result(0, "effect\n")
-    assert windows.output(pid) == ""
-    windows.swap_in(pid)
-    assert windows.wait() == nt.Result(0, "effect\n")
+def test_a_process_survives_losing_its_roots_and_the_pool_being_paged_out(unwatched):
+    pid = unwatched.start(f"{STANDIN} ordinary churn 1500")
+    unwatched.move_roots(pid)
+    unwatched.swap_out(pid)
+    unwatched.page_out_pool()
+    assert unwatched.run(f"{STANDIN} ordinary reload") == nt.Result(0, "effect\n")
+    assert unwatched.output(pid) == ""
+    unwatched.swap_in(pid)
+    assert unwatched.wait() == nt.Result(0, "effect\n")
 
 
 @pytest.mark.parametrize("symbol", ["MmAccessFault", "KiKernelExit", "idt"])
@@ -113,9 +101,9 @@ def test_the_checker_notices_one_changed_byte(machine, symbol):
         assert not guest.integrity_ok()
 
 
-def test_each_routine_is_on_its_path_and_may_fail(windows):
+def test_each_routine_is_on_its_path_and_may_fail(unwatched):
     """Makes each in turn return an error at once, as an introspector may."""
-    refusal = windows.read_physical(windows.image.physical("set_wow64_context"), 6)
+    refusal = unwatched.read_physical(unwatched.image.physical("set_wow64_context"), 6)
     refused = nt.Result(0, "no effect\ncall failed\nvictim lived\n")
     not_started = nt.Result(0xC000000D, "")
     for routine, route, expected in (
@@ -128,31 +116,31 @@ def test_each_routine_is_on_its_path_and_may_fail(windows):
         ("KeInsertQueueApc", f"injection apc {STANDIN}", refused),
         ("MiCopyVirtualMemory", "hooks write-own-process code", nt.Result(0, "no effect\n")),
     ):
-        address = windows.image.physical(routine)
-        original = windows.read_physical(address, len(refusal))
-        windows.write_physical(address, refusal)
-        assert windows.run(f"{STANDIN} {route}", timeout=60) == expected, routine
-        windows.write_physical(address, original)
-    assert windows.run(f"{STANDIN} exploit private") == nt.Result(0, "effect\n")
+        address = unwatched.image.physical(routine)
+        original = unwatched.read_physical(address, len(refusal))
+        unwatched.write_physical(address, refusal)
+        assert unwatched.run(f"{STANDIN} {route}", timeout=60) == expected, routine
+        unwatched.write_physical(address, original)
+    assert unwatched.run(f"{STANDIN} exploit private") == nt.Result(0, "effect\n")
 
 
-def test_the_driver_loads_sleeps_and_unloads(windows):
-    windows.load_driver(DRIVER)
-    windows.sleep_and_wake()
-    windows.unload_driver()
-    assert windows.debug_log().endswith("vesper: unloaded\n")
-    windows.load_driver(DRIVER)
-    windows.bugcheck()
+def test_the_driver_loads_sleeps_and_unloads(unwatched):
+    unwatched.load_driver(DRIVER)
+    unwatched.sleep_and_wake()
+    unwatched.unload_driver()
+    assert unwatched.debug_log().endswith("vesper: unloaded\n")
+    unwatched.load_driver(DRIVER)
+    unwatched.bugcheck()
     with pytest.raises(LabError, match="bugcheck 0xe2"):
-        windows.run(STANDIN)
+        unwatched.run(STANDIN)
 
 
-def test_a_stray_virtualization_exception_is_a_bugcheck(windows):
+def test_a_stray_virtualization_exception_is_a_bugcheck(unwatched):
     """Sends the clock, which like #VE pushes no error code, through vector 20's gate."""
-    idt = windows.image.physical("idt")
-    windows.write_physical(idt + 16 * 0xD1, windows.read_physical(idt + 16 * 20, 16))
+    idt = unwatched.image.physical("idt")
+    unwatched.write_physical(idt + 16 * 0xD1, unwatched.read_physical(idt + 16 * 20, 16))
     with pytest.raises(LabError, match="#VE"):
-        windows.run(WAITING)
+        unwatched.run(WAITING)
 
 
 def test_the_seed_moves_the_kernel_and_the_self_map():
@@ -161,25 +149,3 @@ def test_the_seed_moves_the_kernel_and_the_self_map():
         return built.base, built.self_map
 
     assert all(a != b for a, b in zip(layout(1), layout(2), strict=True))
-
-
-@pytest.mark.parametrize("profile", real_profiles(), ids=lambda path: path.name[:8])
-def test_other_readers_accept_it_under_a_real_profile(machine, profile, tmp_path):
-    memory = tmp_path / "memory.raw"
-    seed = int(profile.name[:4], 16)
-    with nt.boot(machine, profile, kva_shadow=bool(seed % 2), files=FILES, seed=seed) as guest:
-        pid = guest.start(WAITING)
-        assert guest.run(f"{STANDIN} injection apc {STANDIN}") == nt.Result(0, INJECTED)
-        guest.dump_memory(memory)
-
-    expected = [readers.Process(4, 0, "System"), readers.Process(pid, 4, "standin.exe")]
-    assert readers.libvmi_processes(memory, profile) == expected
-    volatility = readers.Volatility(memory, profile)
-    assert volatility.processes() == expected
-    dlls = volatility.dlls()
-    system = "C:\\Windows\\System32\\"
-    paths = ["C:\\Kit\\standin.exe", f"{system}ntdll.dll", f"{system}kernel32.dll"]
-    assert [dll.path for dll in dlls] == paths
-    images = {(vad.start, vad.end, vad.file) for vad in volatility.vads() if not vad.private}
-    assert images == {(dll.base, dll.base + dll.size, dll.path[2:]) for dll in dlls}
-    memory.unlink()

@@ -11,6 +11,7 @@
     sample mov_rsi_to_rdi, mov %rsi, (%rdi)
     sample xchg_rsi_with_rdi, xchg %rsi, (%rdi)
     sample five_byte_nop, {disp8} nopl 0(%rax, %rax, 1)
+    sample rep_stosb, rep stosb
     sample push_rbp, push %rbp
 
     .globl unsupported_stores

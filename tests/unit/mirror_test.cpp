@@ -4,6 +4,8 @@
 
 #include "fakes.hpp"
 #include "guest/page_holds.hpp"
+#include "instructions.hpp"
+#include "memory/table_writer.hpp"
 
 namespace vesper {
 namespace {
@@ -150,6 +152,30 @@ TEST_F(MirrorTest, MarksBelongToAddressesAndOutliveTables) {
     EXPECT_EQ(filter.admitted.at(table).at(3), VESPER_MARKED);
     store(memory.slot(root, page), entry_to(first, data_flags));
     EXPECT_EQ(denier.seen, std::vector{page_range(page)});
+}
+
+TEST_F(MirrorTest, ARepeatedStoreIsDoneUpToTheEndOfTheTable) {
+    constexpr Va code{0xffffffff81000000};
+    constexpr Va alias{0xffff888000000000};
+    const Gfn text = memory.allocate();
+    memory[memory.slot(root, code)] = entry_to(text, VESPER_PRESENT);
+    std::ranges::copy(bytes_of(rep_stosb), page_at(memory, text).begin());
+    memory[leaf - 8] = 0xaabbccdd00;
+    memory[leaf] = entry_to(first, code_flags);
+    watch();
+
+    Event event{.cr3 = address_of(root).value, .physical = leaf - 5, .linear = alias + 19};
+    Registers& cpu = event.registers;
+    cpu.rip = code;
+    cpu.gpr[rdi] = event.linear->value;
+    cpu.gpr[rcx] = page_size;
+    EXPECT_EQ(TableWriter(memory, mirror, nullptr).write(event), TableWriter::Outcome::relevant);
+    mirror.commit();
+    EXPECT_EQ(memory[leaf - 8], 0xccdd00U);
+    EXPECT_EQ(memory[leaf], 0U);
+    EXPECT_EQ(view[first], Access::rwx);
+    EXPECT_EQ(std::tuple(cpu.rip, cpu.gpr[rdi], cpu.gpr[rcx]),
+              std::tuple(code, alias.value + page_size, 19U));
 }
 
 // Random entries make every shape there is: shared tables, cycles, large pages, frames outside RAM.

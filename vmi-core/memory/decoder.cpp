@@ -1,5 +1,6 @@
 #include "memory/decoder.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include <Zydis/Zydis.h>
@@ -92,6 +93,18 @@ std::optional<DecodedStore> decode_store(std::span<const uint8_t> code) {
                          .displacement = int32_t(target.mem.disp.value),
                          .immediate = immediate ? int32_t(source.imm.value.s) : 0},
                         instruction.head.length};
+}
+
+std::optional<DecodedFill> decode_fill(std::span<const uint8_t> code) {
+    constexpr std::array stores = {ZYDIS_MNEMONIC_STOSB, ZYDIS_MNEMONIC_STOSW, ZYDIS_MNEMONIC_STOSD,
+                                   ZYDIS_MNEMONIC_STOSQ};
+    Instruction instruction;
+    if (!decode(code, instruction) || std::ranges::count(stores, instruction.head.mnemonic) == 0 ||
+        (instruction.head.attributes & ZYDIS_ATTRIB_HAS_REP) == 0 ||
+        instruction.head.address_width != 64) {
+        return std::nullopt;
+    }
+    return DecodedFill{uint8_t(instruction.operands[0].size / 8), instruction.head.length};
 }
 
 size_t nop_length(std::span<const uint8_t> code) {

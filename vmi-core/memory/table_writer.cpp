@@ -1,5 +1,7 @@
 #include "memory/table_writer.hpp"
 
+#include <cstring>
+
 #include "memory/virtual_memory.hpp"
 
 namespace vesper {
@@ -18,7 +20,16 @@ TableWriter::Outcome TableWriter::write(Event& event) {
         return finish_walk(event);
     }
     Registers& cpu = event.registers;
-    const Site* site = event.user_mode || (cpu.rflags & VESPER_TF) != 0 ? nullptr : site_at(event);
+    if (event.user_mode || (cpu.rflags & VESPER_TF) != 0) {
+        return Outcome::unknown;
+    }
+    std::array<uint8_t, longest_instruction> buffer{};
+    const std::span code(buffer.data(),
+                         VirtualMemory(memory_, frame_in(event.cr3)).read_some(cpu.rip, buffer));
+    const Site* site = site_at(cpu.rip, code);
+    if (const auto instruction = site == nullptr ? decode_fill(code) : std::nullopt) {
+        return fill(event, *instruction);
+    }
     if (site == nullptr || !vesper_store_fits(&site->store, cpu.gpr.data(), event.linear->value)) {
         return Outcome::unknown;
     }
@@ -55,11 +66,42 @@ TableWriter::Outcome TableWriter::finish_walk(const Event& event) {
     return Outcome::walker;
 }
 
-const TableWriter::Site* TableWriter::site_at(const Event& event) {
-    const Va rip = event.registers.rip;
-    std::array<uint8_t, longest_instruction> buffer{};
-    const std::span code(buffer.data(),
-                         VirtualMemory(memory_, frame_in(event.cr3)).read_some(rip, buffer));
+// Stepping would take an exit for each byte of a table that is being cleared. This does as much of
+// the instruction as lies in the table, and leaves any more to the CPU.
+TableWriter::Outcome TableWriter::fill(Event& event, DecodedFill instruction) {
+    constexpr uint64_t direction_flag = 0x400;
+    Registers& cpu = event.registers;
+    const unsigned size = instruction.size;
+    if ((cpu.rflags & direction_flag) != 0 || cpu.gpr[rdi] != event.linear->value ||
+        cpu.gpr[rdi] % size != 0) {
+        return Outcome::unknown;
+    }
+    const uint64_t* entries = table_at(memory_, event.frame());
+    Outcome result = Outcome::irrelevant;
+    for (uint64_t at = event.physical.value % page_size;
+         at < page_size && cpu.gpr[rcx] > 0 && mirror_.watches(event.frame());) {
+        const uint64_t before = load_entry(entries[at / 8]);
+        const uint64_t count = std::min(cpu.gpr[rcx], (8 - at % 8) / size);
+        uint64_t after = before;
+        for (uint64_t i = 0; i < count; i++) {
+            std::memcpy(reinterpret_cast<uint8_t*>(&after) + at % 8 + i * size, &cpu.gpr[rax],
+                        size);
+        }
+        const Mirror::Outcome outcome =
+            mirror_.store(address_of(event.frame()) + at / 8 * 8, before, after);
+        if (outcome == Mirror::Outcome::raced) {
+            break;
+        }
+        result = outcome == Mirror::Outcome::relevant ? Outcome::relevant : result;
+        at += count * size;
+        cpu.gpr[rdi] += count * size;
+        cpu.gpr[rcx] -= count;
+    }
+    cpu.rip += cpu.gpr[rcx] == 0 ? instruction.length : 0;
+    return result;
+}
+
+const TableWriter::Site* TableWriter::site_at(Va rip, std::span<const uint8_t> code) {
     if (const auto known = sites_.find(rip); known != sites_.end()) {
         const auto& bytes = known->second.bytes;
         if (bytes.size() <= code.size() && std::ranges::equal(bytes, code.first(bytes.size()))) {

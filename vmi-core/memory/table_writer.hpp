@@ -28,7 +28,8 @@ private:
     };
 
     Outcome finish_walk(const Event& event);
-    const Site* site_at(const Event& event);
+    const Site* site_at(Va rip, std::span<const uint8_t> code);
+    Outcome fill(Event& event, DecodedFill instruction);
 
     PhysicalMemory& memory_;
     Mirror& mirror_;

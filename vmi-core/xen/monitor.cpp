@@ -125,7 +125,10 @@ Monitor::Monitor(const Domain& domain) : ring_(std::make_unique<Ring>(domain)) {
         throw Error("guest {}: another monitor has its event ring; stop that monitor first",
                     domain.name());
     }
-    domain.check(ring.page == nullptr ? -1 : 0, "open its event ring");
+    if (ring.page == nullptr) {
+        throw Error("guest {}: cannot open its event ring: {}", domain.name(),
+                    std::strerror(errno));
+    }
     const int port = xenevtchn_bind_interdomain(ring.channels, domain.id(), remote);
     domain.check(port, "bind its event channel");
     ring.port = port;

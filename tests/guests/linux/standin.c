@@ -26,6 +26,7 @@ void run_payload(const void* code) {
 
 // A program that tries to survive anything. If it gets here, it was not killed.
 static void on_signal(int number) {
+    // NOLINTNEXTLINE(bugprone-signal-handler): the signal is the fault of our own payload.
     dprintf(STDOUT_FILENO, "%s\nsignal %d\n", marker != 0 ? "effect" : "no effect", number);
     _exit(0);
 }

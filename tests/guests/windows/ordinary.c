@@ -96,6 +96,13 @@ static void threads(void) {
     report(all_worked);
 }
 
+// Gives an inspector a library and some executable memory to find.
+static void hold(void) {
+    MUST(LoadLibraryW(L"library.dll") != NULL);
+    allocate(PAGE, PAGE_EXECUTE_READWRITE);
+    Sleep(INFINITE);
+}
+
 // Stays in user mode until something ends it.
 static void spin(void) {
     for (;;) {
@@ -103,7 +110,7 @@ static void spin(void) {
 }
 
 const struct route ordinary_routes[] = {
-    {L"spin", spin},       {L"reload", reload}, {L"relocated", relocated},
-    {L"trim", trim},       {L"spawn", spawn},   {L"exit", exit_with_status},
-    {L"threads", threads}, {L"churn", churn},   {NULL, NULL},
+    {L"spin", spin},   {L"hold", hold},   {L"reload", reload},         {L"relocated", relocated},
+    {L"trim", trim},   {L"spawn", spawn}, {L"exit", exit_with_status}, {L"threads", threads},
+    {L"churn", churn}, {NULL, NULL},
 };

@@ -6,6 +6,7 @@ Status PspInsertProcess(void* process, void* parent);
 
 extern Link PsActiveProcessHead;
 extern void* PsInitialSystemProcess;
+extern void* SepRmLsaCallProcess;
 Process* system_process;
 Link processes;
 static Section* ntdll;
@@ -81,6 +82,7 @@ void processes_init(void) {
     system_process = allocate(u"System");
     process_set_roots(system_process, READ_CR(3), 0);
     PsInitialSystemProcess = system_process->object.nt;
+    SepRmLsaCallProcess = NULL; // There is no lsass here.
     insert_process(PsInitialSystemProcess);
     current = thread_adopt_boot_stack(system_process);
     if (FAILED(section_for_image(SYSTEM_FOLDER "ntdll.dll", &ntdll)))

@@ -216,6 +216,7 @@ Status NtSetInformationProcess(Handle handle) {
 
 void clean_address_space(void* nt) {
     Process* process = process_of(nt);
+    SET(nt, "_EPROCESS.VmDeleted", 1);
     Process* previous = attach(process);
     while (process->vads.next != &process->vads)
         vad_delete(CONTAINER(process->vads.next, Vad, link));

@@ -13,7 +13,9 @@ def pytest_collection_modifyitems(items):
         shared = {"guest", "windows", "machine", "wine"}.intersection(item.fixturenames)
         for name in shared:
             value = item.callspec.params.get(name, "") if hasattr(item, "callspec") else ""
-            item.add_marker(pytest.mark.xdist_group(f"{name}{value}"))
+            item.add_marker(
+                pytest.mark.xdist_group(f"{item.path.stem * (name == 'machine')}{name}{value}")
+            )
 
 
 @pytest.fixture(scope="session", params=[True, False], ids=["agent-on", "agent-off"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scenarios.windows import KILLED, MODES, PROFILES, protected_windows
+from scenarios.windows import KILLED, MODES, PROFILES, bare_host, protected_windows
 
 EFFECT = (0, ["effect"], set())
 FAULTED = (0, ["no effect", "exception 0xc0000005"], {("exploit", "blocked")})
@@ -119,11 +119,16 @@ def test_no_false_alarm(windows, route):
 
 if real := [name for name in PROFILES if name != "own"]:
 
+    @pytest.fixture(scope="module")
+    def machine():
+        with bare_host() as lab:
+            yield lab
+
     @pytest.mark.parametrize("mode", MODES)
     @pytest.mark.parametrize("profile", real)
-    def test_a_real_profile(host, profile, mode):
+    def test_a_real_profile(machine, profile, mode):
         """Every hook and every structure that we read, at Microsoft's own offsets."""
-        with protected_windows(host, profile, *MODES[mode]) as windows:
+        with protected_windows(machine, profile, *MODES[mode]) as windows:
             for route in ("trimmed", "other-thread-stack", "shared-section"):
                 check_exploit(windows, route)
             check_hook(windows, "store-after-trim", "ntdll")

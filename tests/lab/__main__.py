@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lab import daemon
 from lab.host import BUILD, LabError, libraries, run_main, step
-from lab.machine import Lab, power_on
+from lab.machine import Lab, Parts, booted, power_on
 
 DESCRIPTION = """\
 Runs COMMAND as root in /work of a protected Linux guest, and exits with its status: 128 plus the
@@ -20,9 +20,9 @@ alerts.jsonl, counters.json and console.log in DIR."""
 
 def parse_arguments() -> argparse.Namespace:
     top = argparse.ArgumentParser(prog="./dev lab")
-    parser = top.add_subparsers(required=True, dest="run").add_parser(
-        "run", description=DESCRIPTION
-    )
+    commands = top.add_subparsers(required=True, dest="action")
+    commands.add_parser("build", help="only build and boot the lab")
+    parser = commands.add_parser("run", help="run a command in it", description=DESCRIPTION)
     parser.add_argument("--policy", type=Path, required=True, metavar="FILE")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument(
@@ -82,6 +82,9 @@ def copy_in(lab: Lab, files: dict[str, Path], needed: dict[str, Path]) -> None:
 
 def main() -> int:
     options = parse_arguments()
+    if options.action == "build":
+        booted(Parts.build(), vcpus=1)
+        return 0
     check = [BUILD / "vmi-core/vesper", "policy", "check", options.policy]
     if subprocess.run(check, stdout=subprocess.DEVNULL, check=False).returncode:
         raise LabError("the policy is not valid, so nothing was run")

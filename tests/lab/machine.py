@@ -106,7 +106,7 @@ def _copy(source: Path, target: Path) -> None:
     run("cp", "--sparse=always", source, target)
 
 
-def _booted(parts: Parts, vcpus: int) -> Path:
+def booted(parts: Parts, vcpus: int) -> Path:
     """The whole emulated machine, saved just after it has booted. Booting takes minutes."""
 
     def make(folder: Path) -> None:
@@ -133,7 +133,7 @@ def _booted(parts: Parts, vcpus: int) -> Path:
 def power_on(vcpus: int = 1) -> Iterator[Lab]:
     """A lab of its own, with the guest running."""
     parts = Parts.build()
-    saved = _booted(parts, vcpus)
+    saved = booted(parts, vcpus)
     with scratch_folder() as folder:
         (folder / "state").symlink_to(saved / "state")
         for disk in DISKS:

@@ -28,7 +28,11 @@ ATTACKS = {
     *(f"injection {route}" for route in routes("injection")),
 } - {"injection victim", "injection only-read", "injection child-setup"}
 CONTROLS = {
-    *(f"ordinary {route}" for route in routes("ordinary") if route not in {"exit", "churn"}),
+    *(
+        f"ordinary {route}"
+        for route in routes("ordinary")
+        if route not in {"exit", "churn", "hold", "spin"}
+    ),
     "ordinary churn 20",
     "injection only-read",
     "injection child-setup",

@@ -122,8 +122,6 @@ GateCode Agent::place(GateSite site) {
 void Agent::unplace() {
     if (const auto frame = std::exchange(site_, {}).lent_frame) {
         view_.restore(*frame);
-        const FrameAccess read_only{*frame, Access::r};
-        view_.set({&read_only, 1});
     }
 }
 

@@ -16,7 +16,8 @@ constexpr uint64_t sweep_batch = 4096;
 
 class XenView final : public View {
 public:
-    explicit XenView(const Domain& domain) : domain_(domain) {
+    XenView(const Domain& domain, const std::list<std::unique_ptr<View>>& all)
+        : domain_(domain), all_(all) {
         domain.check(xc_altp2m_create_view(domain.xc(), domain.id(), XENMEM_access_rwx, &id_),
                      "create a view");
     }
@@ -55,15 +56,24 @@ public:
             "remap a frame");
     }
 
+    // Writing the host's entry overwrites the frame in every view. Asking Xen to drop just this one
+    // would flag each vCPU to flush a device model's cache, and in a guest without one the vCPU
+    // would then run on before taking the registers of our answer.
     void restore(Gfn frame) override {
-        remap(frame, Gfn{~uint64_t{0}});
-        // That leaves a hole. This call fills just the one entry; setting rights would copy the
-        // whole superpage, over its other frames' rights.
-        set_convertible(frame, false);
+        domain_.check(
+            xc_set_mem_access(domain_.xc(), domain_.id(), XENMEM_access_rwx, frame.value, 1),
+            "restore a frame");
+        const FrameAccess read_only{frame, Access::r};
+        for (const auto& view : all_) {
+            if (view != all_.front()) {
+                view->set({&read_only, 1});
+            }
+        }
     }
 
 private:
     const Domain& domain_;
+    const std::list<std::unique_ptr<View>>& all_;
     uint16_t id_ = 0;
 };
 
@@ -100,7 +110,7 @@ void Altp2m::turn_off() noexcept {
 }
 
 View& Altp2m::create() {
-    return *views_.emplace_back(std::make_unique<XenView>(domain_));
+    return *views_.emplace_back(std::make_unique<XenView>(domain_, views_));
 }
 
 View& Altp2m::create_read_only(Reach reach) {

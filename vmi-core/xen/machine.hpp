@@ -49,7 +49,8 @@ public:
     virtual void set_convertible(Gfn frame, bool convertible) = 0;
     // Shows another frame, with its rights, in this one's place.
     virtual void remap(Gfn frame, Gfn content) = 0;
-    // Undoes that, and leaves the frame with every right. The guest must be paused.
+    // Undoes that in every view, and gives the frame each view's first rights. The guest must be
+    // paused.
     virtual void restore(Gfn frame) = 0;
 };
 

@@ -1,6 +1,7 @@
 """Our PE reader against pefile."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pefile
@@ -67,12 +68,20 @@ def test_it_agrees_on_every_dll_of_wine(part):
         assert as_we_see(path) == as_pefile_sees(path), path
 
 
-def test_it_agrees_on_a_32_bit_program():
-    # pip carries launchers that were built by Microsoft's own linker.
-    (launcher,) = Path(pefile.__file__).parent.glob("pip/_vendor/distlib/t32.exe")
-    ours = as_we_see(launcher)
-    assert ours == as_pefile_sees(launcher)
-    assert ours["imports"]
+def test_it_agrees_on_a_32_bit_library(tmp_path):
+    (tmp_path / "a.c").write_text("__declspec(dllexport) int one(void) { return 1; }")
+    (tmp_path / "b.c").write_text(
+        "int one(void); __declspec(dllexport) int two(void) { return one() + 1; }"
+    )
+    for command in (
+        "clang --target=i686-pc-windows-msvc -c a.c b.c",
+        "lld-link /dll /noentry a.o",
+        "lld-link /dll /noentry b.o a.lib",
+    ):
+        subprocess.run(command.split(), cwd=tmp_path, check=True)
+    ours = as_we_see(tmp_path / "b.dll")
+    assert ours == as_pefile_sees(tmp_path / "b.dll")
+    assert [name for *_, name in ours["imports"] + ours["exports"]] == ["one", "two"]
 
 
 def test_a_file_that_is_cut_short_anywhere_is_read_or_refused(tmp_path):

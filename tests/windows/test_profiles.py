@@ -79,8 +79,9 @@ if UNSUPPORTED:
 
 def test_a_pdb_goes_through_volatility(tmp_path):
     (tmp_path / "k.c").write_text(
-        "struct _KAPC { char pad; void* Thread; } KiKvaShadow = {1};\n"
-        "int KiVirtualizationException(void) { return KiKvaShadow.pad; }\n"
+        "struct _KAPC { char pad; struct _KAPC* Thread; }"
+        " first = {1};\n"
+        "int KiVirtualizationException(void) { return first.pad; }\n"
     )
     for command in (
         "clang --target=x86_64-pc-windows-msvc -g -gcodeview -c k.c -o k.obj",
@@ -89,7 +90,7 @@ def test_a_pdb_goes_through_volatility(tmp_path):
         subprocess.run(command.split(), cwd=tmp_path, check=True)
     lacking = refusal(tmp_path / "K.PDB", tmp_path).replace(",", " ").replace(";", " ").split()
     assert {"_KAPC.ApcMode", "MmPfnDatabase"} <= set(lacking)
-    assert not {"_KAPC.Thread", "KiKvaShadow"} & set(lacking)
+    assert not {"_KAPC.Thread", "KiVirtualizationException"} & set(lacking)
 
     (tmp_path / "bad.pdb").write_text("not one")
     assert "Volatility 3 cannot read it" in refusal(tmp_path / "bad.pdb", tmp_path)

@@ -30,21 +30,26 @@ std::string read_file(const std::string& path, size_t limit) {
 }
 
 std::string unpack_xz(std::string_view packed, const std::string& origin, size_t limit) {
-    // Only the pages that are written take memory.
-    const std::unique_ptr<uint8_t[]> buffer(new uint8_t[limit]);
-    uint64_t memory_limit = limit;
-    size_t taken = 0;
-    size_t size = 0;
-    const lzma_ret result = lzma_stream_buffer_decode(
-        &memory_limit, 0, nullptr, reinterpret_cast<const uint8_t*>(packed.data()), &taken,
-        packed.size(), buffer.get(), &size, limit);
-    if (result == LZMA_BUF_ERROR || result == LZMA_MEMLIMIT_ERROR) {
+    lzma_stream stream = LZMA_STREAM_INIT;
+    const std::unique_ptr<lzma_stream, void (*)(lzma_stream*)> tidy(&stream, lzma_end);
+    lzma_ret result = lzma_stream_decoder(&stream, limit, 0);
+    stream.next_in = reinterpret_cast<const uint8_t*>(packed.data());
+    stream.avail_in = packed.size();
+    std::string content;
+    std::array<uint8_t, 65536> chunk{};
+    while (result == LZMA_OK && content.size() <= limit) {
+        stream.next_out = chunk.data();
+        stream.avail_out = chunk.size();
+        result = lzma_code(&stream, LZMA_FINISH);
+        content.append(chunk.data(), stream.next_out);
+    }
+    if (content.size() > limit || result == LZMA_MEMLIMIT_ERROR) {
         throw Error("{}: it unpacks to more than the limit of {} MiB", origin, limit >> 20);
     }
-    if (result != LZMA_OK) {
+    if (result != LZMA_STREAM_END) {
         throw Error("{}: it is truncated, damaged or not xz; copy it again", origin);
     }
-    return {buffer.get(), buffer.get() + size};
+    return content;
 }
 
 void replace_file(const std::string& path, std::string_view content) {

@@ -63,7 +63,7 @@ static int call(Mailbox* mailbox, const char* command) {
 int main(int count, char** words) {
     if (count == 4 && !strcmp(words[2], "call"))
         return call(map(atoi(words[1]), MAILBOX_ADDRESS, sizeof(Mailbox)), words[3]);
-    if (count != 5 || (strcmp(words[2], "read") && strcmp(words[2], "write")))
+    if (count != 5 || (strcmp(words[2], "read") != 0 && strcmp(words[2], "write") != 0))
         errx(2, "usage: ntctl DOMID call COMMAND | read ADDRESS SIZE | write ADDRESS SIZE");
     size_t size = strtoull(words[4], NULL, 0);
     void* memory = map(atoi(words[1]), strtoull(words[3], NULL, 0), size);

@@ -111,7 +111,7 @@ static void make_pcr(void) {
 
 // One shot at a time, so that ticks do not pile up while an introspector holds the vCPU.
 static void arm_clock(void) {
-    write_msr(APIC_COUNT, TICK_MS * APIC_COUNTS_PER_MS);
+    write_msr(APIC_COUNT, (u64)TICK_MS * APIC_COUNTS_PER_MS);
 }
 
 void cpu_init(void) {

@@ -31,7 +31,7 @@ Status handle_open(Object* object, Handle* handle) {
         if (!process->handles[slot]) {
             process->handles[slot] = object;
             object->references++;
-            *handle = slot * 4;
+            *handle = (Handle)slot * 4;
             return STATUS_SUCCESS;
         }
     return STATUS_NO_MEMORY;

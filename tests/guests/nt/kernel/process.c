@@ -64,7 +64,7 @@ static Process* allocate(const u16* name) {
     list_init(AT(nt, "_EPROCESS.ThreadListHead"));
     char* short_name = AT(nt, "_EPROCESS.ImageFileName");
     for (unsigned i = 0; i < 14 && name[i]; i++)
-        short_name[i] = name[i];
+        short_name[i] = (char)name[i];
     return process;
 }
 

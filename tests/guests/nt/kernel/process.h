@@ -52,7 +52,7 @@ static inline Trap* user_trap(Thread* thread) {
 void processes_init(void);
 u32 new_client_id(void);
 // The caller gets a reference to each. The thread is suspended.
-Status process_create(const u16* path, const u16* command_line, u32 job, Process** process,
+Status process_create(const u16* path, const u16* command_line, u32 job, Process** result,
                       Thread** thread);
 void process_set_roots(Process* process, u64 root, u64 user_root);
 // Returns the process to attach to again afterwards.

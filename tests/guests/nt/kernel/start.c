@@ -22,7 +22,8 @@ static void describe_system(void) {
     SET(KdVersionBlock, "_DBGKD_GET_VERSION64.KernBase", boot.image.start);
     SET(KdVersionBlock, "_DBGKD_GET_VERSION64.PsLoadedModuleList", PsLoadedModuleList);
     // No profile describes this block. Its tag, size and kernel base follow a list entry.
-    memcpy(KdDebuggerDataBlock + 16, "KDBG", 4);
+    static const char tag[4] = "KDBG";
+    memcpy(KdDebuggerDataBlock + 16, tag, sizeof tag);
     *(u32*)(KdDebuggerDataBlock + 20) = 0x380;
     *(u64*)(KdDebuggerDataBlock + 24) = boot.image.start;
 

@@ -40,7 +40,7 @@ static void system_call(Trap* trap) {
     Status status = STATUS_SUCCESS;
     if (count > REGISTER_ARGUMENTS)
         status = copy_from_user(a + REGISTER_ARGUMENTS, trap->rsp + STACK_ARGUMENTS_OFFSET,
-                                8 * (count - REGISTER_ARGUMENTS));
+                                sizeof a[0] * (count - REGISTER_ARGUMENTS));
     if (!FAILED(status))
         status = services[number].run(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9]);
     if (services[number].run != NtContinue || FAILED(status))

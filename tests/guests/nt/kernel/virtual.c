@@ -11,7 +11,7 @@ const u32 protection_values[8] = {PAGE_NOACCESS,          PAGE_READONLY,        
                                   PAGE_EXECUTE_READWRITE, PAGE_EXECUTE_WRITECOPY};
 
 Status protection_from_win32(u32 value, u8* protection) {
-    for (u8 i = 0; i < COUNT(protection_values); i++)
+    for (size_t i = 0; i < COUNT(protection_values); i++)
         if (protection_values[i] == value) {
             *protection = i ? i : MM_NOACCESS;
             return STATUS_SUCCESS;

@@ -149,7 +149,7 @@ EXPORT int SetProcessWorkingSetSize(Handle process, i64 least, i64 most) {
 
 EXPORT Handle CreateFileMappingW(Handle file, UNUSED void* security, u32 protection, u32 high,
                                  u32 low, const u16* name) {
-    Handle section;
+    Handle section = 0;
     return ok(file == (Handle)-1
                   ? NtCreateSection(&section, name, (u64)high << 32 | low, protection & 0xff)
                   : STATUS_INVALID_HANDLE)

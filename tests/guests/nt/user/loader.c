@@ -16,7 +16,7 @@ typedef struct {
     u16 path[MAX_PATH];
 } Module;
 
-extern u8 __ImageBase[];
+extern u8 __ImageBase[]; // NOLINT(bugprone-reserved-identifier): the linker's name for it.
 static LoaderData data;
 static Module modules[24];
 static u64 lock_owner, lock_depth;

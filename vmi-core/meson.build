@@ -75,7 +75,7 @@ vesperd = executable(
   'vesperd',
   'agent/agent.cpp', 'agent/space.cpp', 'agent/tables.cpp', agent_object,
   'daemon/main.cpp',
-  'guest/events.cpp', 'guest/session.cpp',
+  'guest/events.cpp', 'guest/gate.cpp', 'guest/session.cpp',
   dependencies: [xen, cli11],
 )
 

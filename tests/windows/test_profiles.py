@@ -53,6 +53,7 @@ def test_a_truncated_profile_is_refused(tmp_path):
         ("metadata windows pdb GUID", "../../etc/passwd", "GUID and age are not valid"),
         ("symbols KiVirtualizationException", None, "too old: Vesper needs build 17763"),
         ("symbols MmPfnDatabase address", 0, "it lacks MmPfnDatabase;"),
+        ("user_types _EPROCESS fields Pcb offset", 8, "is not first in its structure"),
         ("user_types _KTHREAD fields Teb", None, "it lacks _KTHREAD.Teb;"),
         ("user_types _KTHREAD fields Teb offset", "8", "it lacks _KTHREAD.Teb;"),
         ("user_types _EPROCESS fields VmDeleted type", {}, "the type of _EPROCESS.VmDeleted;"),

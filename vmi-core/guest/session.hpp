@@ -29,12 +29,13 @@ public:
     Counters counters() const;
 
 private:
-    // session.cpp
+    void wind_down();
+    void run_briefly();
+
+    // gate.cpp
     bool open_gate(Va offered);
     void close_gate();
     void on_driver_call(Event& event);
-    void run_briefly();
-    void wind_down();
 
     // events.cpp
     void serve_waiting();

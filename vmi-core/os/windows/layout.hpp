@@ -25,8 +25,18 @@ public:
                 "build 17763 (Windows 10 1809, Server 2019) or later",
                 profile.origin());
         }
+        // The kernel itself passes a pointer to each of these as one to what holds it.
+        const uint64_t inner = profile.offset("_EPROCESS", "Pcb") |
+                               profile.offset("_MMVAD", "Core") |
+                               profile.offset("_MMVAD_SHORT", "VadNode");
         profile.require_complete(
             "give the whole profile of ntkrnlmp.pdb, for build 17763 or later");
+        if (inner != 0) {
+            throw Error("{}: _EPROCESS.Pcb, _MMVAD.Core or _MMVAD_SHORT.VadNode is not first in "
+                        "its structure, "
+                        "as it is in every Windows; generate the profile again",
+                        profile.origin());
+        }
     }
 
     uint64_t build_number = p->symbol("NtBuildNumber");
@@ -87,7 +97,6 @@ public:
     uint64_t mdl_offset = p->offset("_MDL", "ByteOffset");
     uint64_t mdl_size = p->offset("_MDL", "ByteCount");
 
-    // An _EPROCESS begins with its _KPROCESS.
     uint64_t process_root = p->offset("_KPROCESS", "DirectoryTableBase");
     uint64_t process_user_root = p->offset("_KPROCESS", "UserDirectoryTableBase");
     uint64_t process_threads = p->offset("_KPROCESS", "ThreadListHead");
@@ -104,7 +113,6 @@ public:
     BitField process_cleaned = p->bits("_EPROCESS", {"VmDeleted"});
     BitField process_swapped = p->bits("_EPROCESS", {"Outswapped"});
 
-    // An _MMVAD begins with its _MMVAD_SHORT, and that with its node.
     uint64_t vad_left = p->offset("_RTL_BALANCED_NODE", "Left");
     uint64_t vad_right = p->offset("_RTL_BALANCED_NODE", "Right");
     uint64_t vad_first = p->offset("_MMVAD_SHORT", "StartingVpn");

@@ -84,13 +84,12 @@ def test_hooks_read_back_clean_and_survive_the_kernel_tracing_them(guest):
     assert guest.run("block/first64").summary == (139, [], {("exploit", "blocked")})
 
 
-# Pushes the program's data out to swap, and its code out of memory, until it has had to fetch
-# some hundreds of pages back.
+# Twice, as soon as the program has a megabyte of data, pushes all of it out to swap and its code out
+# of memory.
 UNDER_PRESSURE = """\
 group=/sys/fs/cgroup/small
-swapped_in() {{ while read -r name count; do [ $name != pswpin ] || break; done < /proc/vmstat; }}
-swapped_in; enough=$((count + 300))
-while sleep 0.1; swapped_in; [ $count -lt $enough ]; do
+for round in 1 2; do
+    until read -r _ anonymous < $group/memory.stat; [ $anonymous -gt 1000000 ]; do sleep 0.03; done
     echo 64M > $group/memory.reclaim
 done 2> /dev/null &
 (echo 0 > $group/cgroup.procs; {command}); status=$?; kill $! 2> /dev/null; exit $status

@@ -84,8 +84,8 @@ def test_hooks_read_back_clean_and_survive_the_kernel_tracing_them(guest):
     assert guest.run("block/first64").summary == (139, [], {("exploit", "blocked")})
 
 
-# Twice, as soon as the program has a megabyte of data, pushes all of it out to swap and its code out
-# of memory.
+# Twice, as soon as the program has a megabyte of data, pushes all of it out to swap and its code
+# out of memory.
 UNDER_PRESSURE = """\
 group=/sys/fs/cgroup/small
 for round in 1 2; do

@@ -151,7 +151,8 @@ Json survey_image(const std::string& path) {
 
 void print_image(const Json& report) {
     const auto name_in = [](const Json& item) {
-        return item["name"] == "" ? '#' + item["ordinal"].dump() : shown(item["name"]);
+        const std::string name = shown(item["name"]);
+        return name.empty() ? '#' + item["ordinal"].dump() : name;
     };
     if (report.contains("pdb")) {
         fmt::print("pdb      {} {}\n", shown(report["pdb"]["name"]), shown(report["pdb"]["id"]));

@@ -11,7 +11,7 @@ namespace vesper {
 // stops making sense, or at a limit far above that of any real file.
 class PeFile {
 public:
-    static std::optional<PeFile> open(ImageFile file);
+    static std::optional<PeFile> open(ImageFile source);
 
     struct Section {
         uint32_t address;

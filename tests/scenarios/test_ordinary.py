@@ -84,14 +84,14 @@ def test_hooks_read_back_clean_and_survive_the_kernel_tracing_them(guest):
     assert guest.run("block/first64").summary == (139, [], {("exploit", "blocked")})
 
 
-# Twice, as soon as the program has a megabyte of data, pushes all of it out to swap and its code
-# out of memory.
+# As soon as the program has a megabyte of data, pushes that out to swap and its code out of memory.
+# Asking for more than the group holds would evict the same pages over and over.
 UNDER_PRESSURE = """\
 group=/sys/fs/cgroup/small
-for round in 1 2; do
+{{
     until read -r _ anonymous < $group/memory.stat; [ $anonymous -gt 1000000 ]; do sleep 0.03; done
-    echo 64M > $group/memory.reclaim
-done 2> /dev/null &
+    read -r size < $group/memory.current; echo $size > $group/memory.reclaim
+}} 2> /dev/null &
 (echo 0 > $group/cgroup.procs; {command}); status=$?; kill $! 2> /dev/null; exit $status
 """
 

@@ -90,7 +90,7 @@ std::string from_base64(std::string_view text) {
 
 struct Profile::Data {
     Json all;
-    Json used;
+    Json used = Json::object();
 
     void use_type(const std::string& type) {
         for (const char* key : {"kind", "size"}) {

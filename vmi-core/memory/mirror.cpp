@@ -107,6 +107,7 @@ void Mirror::guard(Gfn frame) {
     }
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
 std::shared_ptr<Mirror::Table> Mirror::acquire(Space& space, Gfn frame, unsigned level, Va base) {
     if (const auto known = space.tables_.find({base, level}); known != space.tables_.end()) {
         for (Table* table : known->second) {
@@ -125,6 +126,7 @@ std::shared_ptr<Mirror::Table> Mirror::acquire(Space& space, Gfn frame, unsigned
 }
 
 // Follows the present entries of a table that overlap `range`.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
 void Mirror::scan(Table& table, Range range) {
     range = range & Range{table.base, table.range_of(table.entry_count() - 1).end};
     if (range.empty()) {
@@ -148,6 +150,7 @@ void Mirror::scan(Table& table, Range range) {
 }
 
 // Takes in the new value of an entry, whose old value has been let go.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
 void Mirror::follow(Table& table, unsigned index, uint64_t entry) {
     const Range range = table.range_of(index);
     const bool present = (entry & VESPER_PRESENT) != 0;

@@ -3,6 +3,8 @@ import pytest
 from scenarios.harness import kernel_complaints, prepared_lab, protected
 from scenarios.windows import MODES, bare_host, protected_windows
 
+SHARED = ("wine", "guest", "windows", "machine")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -10,8 +12,7 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name == "scenarios":
             item.add_marker(pytest.mark.lab)
         # Tests that share a machine go to one worker.
-        shared = {"guest", "windows", "machine", "wine"}.intersection(item.fixturenames)
-        for name in shared:
+        if name := next((name for name in SHARED if name in item.fixturenames), None):
             value = item.callspec.params.get(name, "") if hasattr(item, "callspec") else ""
             item.add_marker(
                 pytest.mark.xdist_group(f"{item.path.stem * (name == 'machine')}{name}{value}")

@@ -82,7 +82,7 @@ def test_processes_give_their_memory_back(unwatched):
 
 
 def test_a_process_survives_losing_its_roots_and_the_pool_being_paged_out(unwatched):
-    pid = unwatched.start(f"{STANDIN} ordinary churn 1500")
+    pid = unwatched.start(f"{STANDIN} ordinary churn 1500 --wait 3000")
     unwatched.move_roots(pid)
     unwatched.swap_out(pid)
     unwatched.page_out_pool()

@@ -38,18 +38,17 @@ void add_profile_commands(CLI::App& app) {
     check->add_option("FILE", options->file, file_help)->required();
     check->callback([options] { check_profile_file(*options); });
 
-    CLI::App* import = profile->add_subcommand("import", "Store what Vesper uses of a profile");
-    import->add_option("FILE", options->file, file_help)->required();
-    CLI::Option* folder = import->add_option("--dir", options->folder, "The folder of profiles")
+    CLI::App* store = profile->add_subcommand("import", "Store what Vesper uses of a profile");
+    store->add_option("FILE", options->file, file_help)->required();
+    CLI::Option* folder = store->add_option("--dir", options->folder, "The folder of profiles")
                               ->capture_default_str();
-    import->add_option("--out", options->out, "Write this file instead")->excludes(folder);
-    import->callback([options] { import_profile(*options);
-});
+    store->add_option("--out", options->out, "Write this file instead")->excludes(folder);
+    store->callback([options] { import_profile(*options); });
 
-CLI::App* list = profile->add_subcommand("list", "List the imported profiles");
-list->add_option("--dir", options->folder, "The folder of profiles")->capture_default_str();
-list->callback([options] { list_profiles(*options); });
-} // namespace
+    CLI::App* list = profile->add_subcommand("list", "List the imported profiles");
+    list->add_option("--dir", options->folder, "The folder of profiles")->capture_default_str();
+    list->callback([options] { list_profiles(*options); });
+}
 
 void add_inspect_command(CLI::App& app) {
     const auto options = std::make_shared<InspectOptions>();
@@ -83,7 +82,7 @@ int run(int argc, char** argv) {
     return 0;
 }
 
-} // namespace vesper
+} // namespace
 } // namespace vesper
 
 int main(int argc, char** argv) {

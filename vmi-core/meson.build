@@ -15,11 +15,13 @@ engine = declare_dependency(
   link_with: static_library(
     'engine',
     'base/files.cpp', 'base/text.cpp',
+    'agent/placed_gate.cpp',
+    'guest/journal_file.cpp',
     'guest/enforcer.cpp', 'guest/module_map.cpp', 'guest/modules.cpp', 'guest/process.cpp',
     'guest/process_marks.cpp', 'guest/process_pages.cpp', 'guest/processes.cpp',
     'image/elf.cpp', 'image/image.cpp', 'image/pe.cpp',
     'memory/decoder.cpp', 'memory/mirror.cpp', 'memory/rights.cpp', 'memory/table_writer.cpp',
-    'memory/virtual_memory.cpp',
+    'memory/patches.cpp', 'memory/virtual_memory.cpp',
     'os/discovery.cpp', 'os/profile.cpp', 'os/system.cpp',
     'os/windows/calls.cpp', 'os/windows/door.cpp', 'os/windows/jump.S', 'os/windows/kernel.cpp',
     'os/windows/loader.cpp', 'os/windows/locate.cpp', 'os/windows/paths.cpp',
@@ -30,7 +32,7 @@ engine = declare_dependency(
     'policy/parse.cpp', 'policy/path_pattern.cpp', 'policy/policy.cpp', 'policy/reader.cpp',
     'protect/judge.cpp',
     'report/alert_log.cpp', 'report/counters.cpp', 'report/ecs.cpp',
-    'trap/hooks.cpp', 'trap/lease.cpp', 'trap/loan.cpp', 'trap/stepper.cpp',
+    'trap/debts.cpp', 'trap/hooks.cpp', 'trap/lease.cpp', 'trap/loan.cpp', 'trap/stepper.cpp',
     include_directories: include,
     dependencies: engine_dependencies,
   ),
@@ -65,7 +67,8 @@ xen = declare_dependency(
   link_with: static_library(
     'xen',
     'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp',
-    'xen/memory_file.cpp', 'xen/monitor.cpp',
+    'xen/host.cpp', 'xen/memory_file.cpp', 'xen/monitor.cpp', 'xen/view.cpp',
+    'guest/drain.cpp', 'guest/recovery.cpp',
     cpp_args: '-D__XEN_TOOLS__',
     dependencies: xen_dependencies,
   ),
@@ -76,6 +79,7 @@ vesperd = executable(
   'agent/agent.cpp', 'agent/space.cpp', 'agent/tables.cpp', agent_object,
   'daemon/main.cpp',
   'guest/events.cpp', 'guest/gate.cpp', 'guest/session.cpp',
+  'guest/auditor.cpp', 'guest/verify.cpp',
   dependencies: [xen, cli11],
 )
 

@@ -67,6 +67,7 @@ public:
             }
         }
     }
+    std::optional<Access> read(Gfn frame) const override { return (*this)[frame]; }
     void set_convertible(Gfn frame, bool yes) override {
         yes ? void(convertible.insert(frame)) : void(convertible.erase(frame));
     }

@@ -169,7 +169,9 @@ TEST_F(MirrorTest, ARepeatedStoreIsDoneUpToTheEndOfTheTable) {
     cpu.rip = code;
     cpu.gpr[rdi] = event.linear->value;
     cpu.gpr[rcx] = page_size;
-    EXPECT_EQ(TableWriter(memory, mirror, nullptr).write(event), TableWriter::Outcome::relevant);
+    Journal journal;
+    EXPECT_EQ(TableWriter(memory, mirror, nullptr, journal).write(event),
+              TableWriter::Outcome::relevant);
     mirror.commit();
     EXPECT_EQ(memory[leaf - 8], 0xccdd00U);
     EXPECT_EQ(memory[leaf], 0U);

@@ -22,11 +22,12 @@ protected:
     Rights rights{guest_view};
     Stepper stepper{make_view, guest_id};
     Loan loan{make_view, rights, guest_id};
+    Journal journal;
     Hooks hooks{{memory, guest_view, rights, stepper,
                  [this] {
                      return Hooks::Copy{copy, memory.find(copy)};
                  },
-                 [](Va, uint8_t, vesper_hook_filter) { return false; }}};
+                 [](Va, uint8_t, vesper_hook_filter) { return false; }, journal}};
     int calls = 0;
 
     void hook(const uint8_t* instruction) {

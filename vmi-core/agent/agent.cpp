@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "memory/virtual_memory.hpp"
 
 extern "C" const uint8_t vesper_agent_begin[], vesper_agent_end[];
 
@@ -15,7 +14,6 @@ constexpr uint64_t cr4_pcid = uint64_t{1} << 17;
 constexpr uint64_t cr3_no_flush = uint64_t{1} << 63;
 // Translations are tagged by view as well, so sharing this with the guest would only be slower.
 constexpr uint64_t agent_pcid = 0xffe;
-constexpr uint64_t hook_entry_length = 2; // INT 20
 
 std::span<const uint8_t> built_image() {
     return {vesper_agent_begin, size_t(vesper_agent_end - vesper_agent_begin)};
@@ -23,8 +21,8 @@ std::span<const uint8_t> built_image() {
 
 } // namespace
 
-Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex, PhysicalMemory& memory)
-    : domain_(domain), altp2m_(altp2m), annex_(annex), memory_(memory),
+Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex)
+    : domain_(domain), altp2m_(altp2m), annex_(annex),
       view_(altp2m.create_read_only(Altp2m::Reach::by_vmfunc)), tables_(domain, annex, view_),
       code_(annex.allocate(pages_for(built_image().size()))),
       cpus_(annex.allocate(domain.vcpu_limit())), space_(annex, view_) {
@@ -96,6 +94,17 @@ GateCode Agent::place(GateSite site) {
     image_.root = space_.root().value | (pcid ? agent_pcid | cr3_no_flush : 0);
     image_.user_exit = site.user_exit.value;
     std::memcpy(code_.pages, &image_, sizeof image_);
+    PlacedGate& placed = domain_.journal().gate;
+    note(placed.page, Va{});
+    placed = {.root = image_.root,
+              .code = code_.frames,
+              .stacks = cpus_.frames,
+              .enter_view = image_.enter_view,
+              .enter_space = image_.enter_space,
+              .left_view = image_.left_view,
+              .trap = image_.trap,
+              .abort = image_.abort};
+    note(placed.page, site.page);
     if (site.lent_frame) {
         view_.remap(*site.lent_frame, gate);
     } else {
@@ -120,13 +129,13 @@ GateCode Agent::place(GateSite site) {
 }
 
 void Agent::unplace() {
+    note(domain_.journal().gate.page, Va{});
     if (const auto frame = std::exchange(site_, {}).lent_frame) {
         view_.restore(*frame);
     }
 }
 
 bool Agent::arm() {
-    drained_.clear();
     armed_ = !page_numbers_.empty() && std::ranges::all_of(page_numbers_, [&](const auto& cpu) {
         return altp2m_.enable_ve(cpu.first, cpus_.frames.begin + cpu.second);
     });
@@ -140,19 +149,6 @@ void Agent::disarm() {
     }
 }
 
-// The gate runs with interrupts off, and so does any NMI handler that will return into it.
-bool Agent::drained(bool patient) {
-    bool all = true;
-    for (const CpuState& cpu : domain_.cpus()) {
-        const bool outside = !inside(cpu.rip) && page_of(cpu.rip) != site_.page;
-        if ((cpu.rflags & VESPER_IF) != 0 || (!patient && outside)) {
-            drained_.insert(cpu.vcpu);
-        }
-        all = all && drained_.contains(cpu.vcpu);
-    }
-    return all;
-}
-
 vesper_cpu* Agent::page_of_vcpu(unsigned vcpu) const {
     const auto found = page_numbers_.find(vcpu);
     return found == page_numbers_.end()
@@ -160,17 +156,18 @@ vesper_cpu* Agent::page_of_vcpu(unsigned vcpu) const {
                : reinterpret_cast<vesper_cpu*>(&cpus_.pages[found->second]);
 }
 
-bool Agent::inside(Va rip) const {
-    return code_.frames.contains(frame_of(Gpa{rip.value}));
-}
-
-std::optional<Agent::Forwarded> Agent::forwarded(const Event& event) const {
+std::optional<Journal::Store> Agent::forwarded(const Event& event) const {
     const auto& gpr = event.registers.gpr;
-    if (event.user_mode || event.view != view_.id() || !inside(event.registers.rip) ||
-        gpr[r8] % sizeof(uint64_t) != 0) {
+    const auto page = page_numbers_.find(event.vcpu);
+    if (page == page_numbers_.end() || event.user_mode || event.view != view_.id() ||
+        !in_filter(gate(), event.registers.rip) || gpr[r8] % sizeof(uint64_t) != 0) {
         return std::nullopt;
     }
-    return Forwarded{Gpa{gpr[r8]}, gpr[r9], gpr[r10]};
+    return Journal::Store{.entry = Gpa{gpr[r8]},
+                          .before = gpr[r9],
+                          .after = gpr[r10],
+                          .answer = address_of(cpus_.frames.begin + page->second) +
+                                    offsetof(vesper_cpu, answer)};
 }
 
 void Agent::answer(const Event& event, vesper_answer answer) {
@@ -186,47 +183,11 @@ void Agent::resume(const Event& event) {
 }
 
 bool Agent::recover(Event& event) {
-    Registers& cpu = event.registers;
-    const uint64_t place = cpu.rip - site_.page;
-    const bool in_gate = place >= image_.enter_view && place < page_size;
-    if (!event.user_mode && frame_in(event.cr3) == frame_in(image_.root) &&
-        (in_gate || inside(cpu.rip)) && cpus_.frames.contains(frame_of(Gpa{cpu.gpr[rsp] - 1})) &&
-        place != image_.abort) {
-        cpu.rip = site_.page + image_.abort;
-        return true;
+    const Rescue outcome = rescue(gate(), event);
+    if (outcome == Rescue::rewound) {
+        grant(view_, code_, Access::rx); // Setting any right flushes the view's TLB.
     }
-    event.reply.view = VESPER_GUEST_VIEW;
-    if (event.user_mode || !in_gate) {
-        return false;
-    }
-    // Between the two switches. Xen delivers the NMI again once we answer. The attempt has cached
-    // the guest's global mapping of its IDT under this view, and setting any right flushes that.
-    grant(view_, code_, Access::rx);
-    cpu.gpr[rsp] = cpu.gpr[rbp];
-    cpu.rip = site_.page + (place < image_.enter_space ? image_.enter_view : image_.left_view);
-    return true;
-}
-
-bool Agent::is_trap(const Event& event) const {
-    return !event.user_mode && event.registers.rip == site_.page + image_.trap;
-}
-
-bool Agent::unwrap_trap(Event& event) const {
-    struct InterruptFrame {
-        Va rip;
-        uint64_t cs, rflags, rsp;
-    };
-    Registers& cpu = event.registers;
-    cpu.rip += 1; // The gate's IRET.
-    const auto frame =
-        VirtualMemory(memory_, frame_in(event.cr3)).read<InterruptFrame>(Va{cpu.gpr[rsp]});
-    if (frame.cs % 4 != 0 || !tables_.has_hook(frame.rip)) {
-        return false;
-    }
-    cpu.rip = frame.rip - hook_entry_length;
-    cpu.rflags = frame.rflags;
-    cpu.gpr[rsp] = frame.rsp;
-    return true;
+    return outcome != Rescue::intruder;
 }
 
 Agent::Counters Agent::counters() const {

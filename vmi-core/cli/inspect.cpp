@@ -66,7 +66,8 @@ Json survey(const System& system) {
 }
 
 Json survey_guest(const InspectOptions& options, Profiles& profiles) {
-    const Domain domain(options.guest);
+    const Host host;
+    const Domain domain(host, host.find(options.guest));
     // Ctrl-C must not leave the guest paused. It takes effect when we are done with the guest.
     struct Deferred {
         sigset_t before{};

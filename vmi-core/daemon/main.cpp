@@ -81,7 +81,8 @@ void protect(const Options& options) {
     const Policy policy = load_policy(options.policy);
     Profiles profiles(options.profile);
     AlertLog alerts(options.alerts);
-    const Domain domain(options.guest);
+    const Host host;
+    const Domain domain(host, host.find(options.guest));
     domain.require_altp2m();
     if (!policy.covers(domain.name(), domain.uuid())) {
         throw Error("guest {}: {} does not cover it; add it to `guests` there", domain.name(),
@@ -90,7 +91,8 @@ void protect(const Options& options) {
 
     const int signals = take_signals();
     {
-        Session session(domain, policy, profiles, alerts, options.agent == "on");
+        GuestMemory memory(domain);
+        Session session(domain, memory, policy, profiles, alerts, options.agent == "on");
         spdlog::info("guest {}: protected, with the agent {}", domain.name(),
                      session.counters().agent ? "on" : "off");
         save_counters(session, options.counters);

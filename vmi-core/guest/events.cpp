@@ -44,6 +44,15 @@ void Session::handle(Event& event) {
 }
 
 void Session::on_access(Event& event) {
+    // A store to a table is the one fault that is too common to ask Xen about.
+    const bool expected = event.view == VESPER_GUEST_VIEW && includes(event.attempted, Access::w) &&
+                          mirror_.watches(event.frame());
+    if (!expected && auditor_.mend(event.frame())) {
+        if (agent_ && event.view != VESPER_AGENT_VIEW) {
+            agent_->resume(event);
+        }
+        return;
+    }
     if (agent_ && event.view == VESPER_AGENT_VIEW) {
         if (!agent_->recover(event)) {
             event.reply.exception = invalid_opcode; // As VMFUNC raises for a hidden view.
@@ -138,7 +147,8 @@ void Session::on_table_write(Event& event) {
 }
 
 void Session::on_breakpoint(Event& event) {
-    if (agent_ && agent_->is_trap(event) && !agent_->unwrap_trap(event)) {
+    if (const Journal& journal = domain_.journal();
+        is_trap(journal.gate, event) && !unwrap_trap(journal, memory_, event)) {
         return;
     }
     if (hooks_.handle_breakpoint(event)) {
@@ -157,7 +167,7 @@ void Session::on_call(Event& event) {
     const auto write = agent_ ? agent_->forwarded(event) : std::nullopt;
     if (write && mirror_.watches(frame_of(write->entry))) {
         counters_.forwarded++;
-        const auto outcome = mirror_.store(write->entry, write->before, write->after);
+        const auto outcome = mirror_.store(domain_.journal(), *write);
         agent_->answer(event, outcome == Mirror::Outcome::raced ? VESPER_RACED : VESPER_STORED);
     }
 }

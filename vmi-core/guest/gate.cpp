@@ -15,7 +15,7 @@ bool Session::open_gate(Va offered) {
         if (site.lent_frame && rights_.allowed(*site.lent_frame) != Access::rwx) {
             throw GuestFault("the page that its driver offers is in use");
         }
-        door_ = system_->open_door(site, agent_->place(site));
+        door_ = system_->open_door(site, agent_->place(site), hooks_);
         if (agent_->arm()) {
             return true;
         }

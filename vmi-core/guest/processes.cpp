@@ -72,8 +72,9 @@ void Processes::index_roots(Process& process) {
     }
 }
 
-void Processes::adopt_running() {
+void Processes::adopt_running(const std::function<void()>& progress) {
     for (const ProcessInfo& process : guest_.system.processes()) {
+        progress();
         adopt(process, Process::Loader::done);
     }
 }

@@ -12,7 +12,7 @@ public:
     Processes(const Processes&) = delete;
     Processes& operator=(const Processes&) = delete;
 
-    void adopt_running();
+    void adopt_running(const std::function<void()>& progress);
     void clear();
     size_t size() const { return processes_.size(); }
 

@@ -1,17 +1,12 @@
 #include "guest/session.hpp"
 
-#include <chrono>
-#include <thread>
-
 #include <spdlog/spdlog.h>
 
 #include "base/error.hpp"
+#include "guest/drain.hpp"
 
 namespace vesper {
 namespace {
-
-constexpr auto drain_interval = std::chrono::milliseconds(2);
-constexpr auto drain_patience = std::chrono::seconds(5);
 
 std::unique_ptr<System> find_system_in(const Domain& domain, Profiles& profiles,
                                        PhysicalMemory& memory, AlertLog& alerts) {
@@ -35,14 +30,14 @@ Lease::MakeView hidden_view(Altp2m& altp2m) {
 
 } // namespace
 
-Session::Session(const Domain& domain, const Policy& policy, Profiles& profiles, AlertLog& alerts,
-                 bool use_agent)
-    : domain_(domain), alerts_(alerts), memory_(domain), pause_(std::in_place, domain),
+Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy,
+                 Profiles& profiles, AlertLog& alerts, bool use_agent)
+    : domain_(domain), alerts_(alerts), memory_(memory), pause_(std::in_place, domain),
       system_(find_system_in(domain, profiles, memory_, alerts)), monitor_(domain),
       annex_(domain, memory_), altp2m_(domain),
-      agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_, memory_) : nullptr),
+      agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_) : nullptr),
       rights_(altp2m_.guest_view()), mirror_(memory_, rights_, filter_of(agent_)),
-      writer_(memory_, mirror_, filter_of(agent_)),
+      writer_(memory_, mirror_, filter_of(agent_), domain.journal()),
       stepper_(hidden_view(altp2m_), altp2m_.guest_view().id()),
       loan_(hidden_view(altp2m_), rights_, altp2m_.guest_view().id()),
       hooks_({.memory = memory_,
@@ -57,15 +52,17 @@ Session::Session(const Domain& domain, const Policy& policy, Profiles& profiles,
               .offload =
                   [this](Va rip, uint8_t rest, vesper_hook_filter filter) {
                       return door_ && agent_->tables().add_hook(rip, rest, filter);
-                  }}),
+                  },
+              .journal = domain.journal()}),
       enforcer_(*system_, alerts, {domain.name(), domain.uuid()}),
+      auditor_(domain, altp2m_, memory_, enforcer_, counters_),
       modules_(*system_, memory_, rights_),
       processes_({*system_, memory_, rights_, mirror_, modules_, enforcer_}, policy, counters_) {
     if (agent_ && !system_->needs_driver()) {
         open_gate(Va{});
     }
     system_->install(hooks_, processes_);
-    processes_.adopt_running();
+    processes_.adopt_running(domain.progress);
     mirror_.commit();
     enforcer_.finish(nullptr);
     processes_.settle();
@@ -82,47 +79,25 @@ Session::~Session() {
     }
 }
 
-// Stops all new work, then lets the guest run until the work under way is over. Returns with the
-// guest paused and no vCPU waiting.
+// Stops all new work, then lets the guest run until the work under way is over.
 void Session::wind_down() {
     pause_.emplace(domain_);
-    serve_waiting();
     hellos_left_ = 0;
-    while (!system_->stop() && domain_.running()) {
-        run_briefly();
-    }
+    system_->stop();
     if (agent_) {
         agent_->disarm();
     }
     processes_.clear();
     modules_.clear();
     mirror_.commit();
-
-    // A vCPU takes the registers of our last answer when it next runs, and Xen forgets them when
-    // the ring closes. It would then repeat a store that we have already made.
-    const auto answered_at = domain_.run_times();
-    const auto impatient_at = std::chrono::steady_clock::now() + drain_patience;
-    bool patient = true;
-    while (domain_.running()) {
-        const bool all_ran =
-            std::ranges::equal(domain_.run_times(), answered_at,
-                               [](auto now, auto then) { return !now || now != then; });
-        if (all_ran && !stepper_.active() && (!agent_ || agent_->drained(patient))) {
-            return;
-        }
-        if (patient && std::chrono::steady_clock::now() > impatient_at) {
-            spdlog::warn("guest {}: cannot detach until it runs; is it paused?", domain_.name());
-            patient = false;
-        }
-        run_briefly();
-    }
+    drain(
+        domain_, pause_, [this] { serve_waiting(); },
+        [this] { return system_->stop() && !stepper_.active(); });
 }
 
-void Session::run_briefly() {
-    pause_.reset();
-    std::this_thread::sleep_for(drain_interval);
-    pause_.emplace(domain_);
-    serve_waiting();
+void Session::audit() {
+    system_->verify_hooks();
+    auditor_.tick();
 }
 
 void Session::serve() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/agent.hpp"
+#include "guest/auditor.hpp"
 #include "guest/processes.hpp"
 #include "memory/table_writer.hpp"
 #include "os/discovery.hpp"
@@ -13,8 +14,8 @@ namespace vesper {
 // Protects a guest for as long as it exists. If the constructor throws, the guest is as it was.
 class Session {
 public:
-    Session(const Domain& domain, const Policy& policy, Profiles& profiles, AlertLog& alerts,
-            bool use_agent);
+    Session(const Domain& domain, GuestMemory& memory, const Policy& policy, Profiles& profiles,
+            AlertLog& alerts, bool use_agent);
     ~Session();
     Session(const Session&) = delete;
     Session& operator=(const Session&) = delete;
@@ -24,13 +25,15 @@ public:
     void serve();
 
     // Call about once a second. Throws if protection cannot go on.
-    void audit() const { system_->verify_hooks(); }
+    void audit();
+    // Pauses the guest, and lists each way in which its real tables and rights differ from what we
+    // believe. This is slow.
+    std::vector<std::string> verify();
 
     Counters counters() const;
 
 private:
     void wind_down();
-    void run_briefly();
 
     // gate.cpp
     bool open_gate(Va offered);
@@ -52,7 +55,7 @@ private:
     const Domain& domain_;
     AlertLog& alerts_;
     Counters counters_;
-    GuestMemory memory_;
+    GuestMemory& memory_;
     std::optional<Domain::Pause> pause_;
     std::unique_ptr<System> system_;
     Monitor monitor_;
@@ -67,6 +70,7 @@ private:
     Hooks hooks_;
     std::unique_ptr<System::Door> door_;
     Enforcer enforcer_;
+    Auditor auditor_;
     Modules modules_;
     Processes processes_;
     unsigned hellos_left_ = 1024; // Each may cost a few frames of ours.

@@ -175,7 +175,15 @@ void Mirror::follow(Table& table, unsigned index, uint64_t entry) {
     }
 }
 
-Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after) {
+Mirror::Outcome Mirror::store(Journal& journal, Journal::Store request) {
+    note(journal.store.state, Journal::Store::State::not_made);
+    request.event = journal.begun;
+    journal.store = request;
+    return store(request.entry, request.before, request.after, journal.store.state);
+}
+
+Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after,
+                              Journal::Store::State& state) {
     const Gfn frame = frame_of(entry);
     const unsigned index = entry.value % page_size / sizeof(uint64_t);
     uint64_t* slot = &table_at(memory_, frame)[index];
@@ -191,8 +199,12 @@ Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after) {
     if (matters) {
         take_in(frame, {index, index + 1}, after);
     }
-    if (!__atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST,
-                                     __ATOMIC_SEQ_CST)) {
+    using enum Journal::Store::State;
+    note(state, trying);
+    const bool stored = __atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST,
+                                                    __ATOMIC_SEQ_CST);
+    note(state, stored ? made : not_made);
+    if (!stored) {
         take_in(frame, {index, index + 1}, std::nullopt);
         return Outcome::raced;
     }

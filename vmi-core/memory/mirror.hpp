@@ -4,6 +4,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "base/journal.hpp"
 #include "memory/rights.hpp"
 #include "memory/table_filter.hpp"
 
@@ -69,7 +70,12 @@ public:
 
     enum class Outcome { irrelevant, relevant, raced };
     // Changes an entry of a watched table, if it still holds `before`.
-    Outcome store(Gpa entry, uint64_t before, uint64_t after);
+    Outcome store(Gpa entry, uint64_t before, uint64_t after) {
+        Journal::Store::State unused{};
+        return store(entry, before, after, unused);
+    }
+    // The same for the current event, so that a successor can tell whether it was made.
+    Outcome store(Journal& journal, Journal::Store request);
     // Catches up with a table that was written behind our back.
     void resync(Gfn frame);
 
@@ -100,6 +106,7 @@ private:
     };
 
     std::shared_ptr<Table> acquire(Space& space, Gfn frame, unsigned level, Va base);
+    Outcome store(Gpa entry, uint64_t before, uint64_t after, Journal::Store::State& state);
     void guard(Gfn frame);
     void scan(Table& table, Range range);
     void follow(Table& table, unsigned index, uint64_t entry);

@@ -39,11 +39,20 @@ TableWriter::Outcome TableWriter::write(Event& event) {
         load_entry(table_at(memory_, event.frame())[entry.value % page_size / sizeof(uint64_t)]);
     const vesper_effect effect =
         vesper_store_effect(&site->store, cpu.gpr.data(), cpu.rflags, before, offset);
-    const Mirror::Outcome outcome = mirror_.store(entry, before, effect.entry);
+    const Debt completion{.rip = cpu.rip,
+                          .rsp = cpu.gpr[rsp],
+                          .next_rip = cpu.rip + site->bytes.size(),
+                          .next_rsp = cpu.gpr[rsp],
+                          .gpr = effect.gpr,
+                          .value = effect.value,
+                          .rflags = effect.rflags};
+    const Mirror::Outcome outcome = mirror_.store(
+        journal_,
+        {.entry = entry, .before = before, .after = effect.entry, .completion = completion});
     if (outcome != Mirror::Outcome::raced) { // Otherwise the instruction runs, and faults, again.
         cpu.gpr.at(effect.gpr) = effect.value;
         cpu.rflags = effect.rflags;
-        cpu.rip += site->bytes.size();
+        cpu.rip = completion.next_rip;
     }
     return outcome == Mirror::Outcome::relevant ? Outcome::relevant : Outcome::irrelevant;
 }

@@ -10,8 +10,8 @@ namespace vesper {
 // Carries out a write that faulted on a watched table: the slow twin of the agent's filter.
 class TableWriter {
 public:
-    TableWriter(PhysicalMemory& memory, Mirror& mirror, TableFilter* filter)
-        : memory_(memory), mirror_(mirror), filter_(filter) {}
+    TableWriter(PhysicalMemory& memory, Mirror& mirror, TableFilter* filter, Journal& journal)
+        : memory_(memory), mirror_(mirror), filter_(filter), journal_(journal) {}
 
     enum class Outcome {
         walker,
@@ -34,6 +34,7 @@ private:
     PhysicalMemory& memory_;
     Mirror& mirror_;
     TableFilter* filter_;
+    Journal& journal_;
     std::unordered_map<Va, Site> sites_;
     std::unordered_map<unsigned, unsigned> idle_walks_; // In a row, by vCPU.
 };

@@ -100,7 +100,7 @@ std::string Profiles::import_command(std::string_view file) const {
 std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory,
                                     const std::vector<CpuState>& cpus) {
     if (cpus.empty() || !cpus[0].long_mode || !cpus[0].syscall_entry) {
-        throw Error("it is not running a 64-bit kernel; wait until it has booted");
+        throw NotBooted("it is not running a 64-bit kernel; wait until it has booted");
     }
     const CpuState& cpu = cpus[0];
     if ((cpu.cr4 & cr4_five_levels) != 0) {
@@ -112,7 +112,7 @@ std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory,
     if (const auto found = nt::locate(memory, cpu)) {
         return open_windows(profiles, memory, *found);
     }
-    throw Error("its kernel is neither Linux nor Windows, as far as we can see");
+    throw NotBooted("its kernel is neither Linux nor Windows, as far as we can see");
 }
 
 std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory, Frames frames) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/error.hpp"
 #include "os/profile.hpp"
 #include "os/system.hpp"
 
@@ -33,6 +34,11 @@ private:
     std::string path_;
     bool is_folder_;
     std::vector<std::unique_ptr<Profile>> loaded_;
+};
+
+// There is no kernel to protect, though there may be one later.
+struct NotBooted : Error {
+    using Error::Error;
 };
 
 // Each finds a kernel without changing anything: in a paused guest, or in memory alone.

@@ -94,7 +94,8 @@ public:
     // Whether the gate needs a page that a driver in the guest offers.
     virtual bool needs_driver() const = 0;
     virtual GateSite gate_site(Va offered) const = 0;
-    virtual std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate) = 0;
+    virtual std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate,
+                                            Hooks& hooks) = 0;
 };
 
 // Reads a file from the frames that hold it now. Reading any other part throws NotResident.

@@ -19,6 +19,8 @@ std::string to_json(const Counters& c) {
         {"hooks_taken", c.hooks},
         {"hooks_filtered", c.agent_hooks},
         {"exits", c.exits},
+        {"rights_repaired", c.rights_repaired},
+        {"frames_renewed", c.frames_renewed},
         {"alerts", c.alerts},
         {"alerts_folded", c.alerts_folded},
         {"processes_protected", c.processes_started},

@@ -22,6 +22,9 @@ struct Counters {
     uint64_t agent_hooks = 0;
     uint64_t hooks = 0;
 
+    uint64_t rights_repaired = 0;
+    uint64_t frames_renewed = 0;
+
     uint64_t alerts = 0;
     uint64_t alerts_folded = 0;
     uint64_t processes_started = 0;

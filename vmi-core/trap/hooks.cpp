@@ -28,8 +28,12 @@ void Hooks::add(Va address, Gpa physical, Handler handler,
         hook.filter = *filter;
         // The agent runs no guest instructions, so it can only pass over one that does nothing.
         const size_t nop = nop_at(physical);
-        if (nop >= enter_gate.size() &&
+        auto& listed = services_.journal.gate_hooks;
+        const auto slot = std::ranges::find(listed, Va{}, &Journal::GateHook::after_entry);
+        if (nop >= enter_gate.size() && slot != listed.end() &&
             services_.offload(address + enter_gate.size(), nop - enter_gate.size(), *filter)) {
+            slot->frame = frame_of(physical);
+            note(slot->after_entry, address + enter_gate.size());
             hook.offloaded_nop = nop;
         }
     }

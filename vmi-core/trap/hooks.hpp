@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "base/journal.hpp"
 #include "memory/rights.hpp"
 #include "trap/stepper.hpp"
 #include "vesper/abi.h"
@@ -26,6 +27,7 @@ public:
         std::function<Copy()> allocate;
         // Asks the agent to filter a hook, as AgentTables::add_hook.
         std::function<bool(Va, uint8_t, vesper_hook_filter)> offload;
+        Journal& journal;
     };
     explicit Hooks(Services services) : services_(std::move(services)) {}
 
@@ -42,6 +44,7 @@ public:
     void overlay(Gpa physical, std::span<const uint8_t> bytes);
     void remove_overlay(Gpa physical);
 
+    Journal& journal() const { return services_.journal; }
     bool shadows(Gfn frame) const { return shadows_.contains(frame); }
 
     // Each returns false if the event has nothing to do with a hook.

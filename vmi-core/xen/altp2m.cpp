@@ -3,136 +3,155 @@
 #include <cerrno>
 
 #include "xen/libxc.hpp"
+#include "xen/view.hpp"
 
 namespace vesper {
 namespace {
 
-static_assert(XENMEM_access_r == int(Access::r) && XENMEM_access_w == int(Access::w) &&
-              XENMEM_access_x == int(Access::x) && XENMEM_access_rwx == int(Access::rwx));
-
 // The guest's, the agent's, and the two that trap/ may ask for.
 constexpr uint64_t view_count = 4;
-constexpr uint64_t sweep_batch = 4096;
 
-class XenView final : public View {
-public:
-    XenView(const Domain& domain, const std::list<std::unique_ptr<View>>& all)
-        : domain_(domain), all_(all) {
-        domain.check(xc_altp2m_create_view(domain.xc(), domain.id(), XENMEM_access_rwx, &id_),
-                     "create a view");
-    }
+int set_default_access(const Domain& domain, Access access) {
+    return xc_set_mem_access(domain.xc(), domain.id(), xenmem_access_t(access), ~uint64_t{0}, 0);
+}
 
-    uint16_t id() const override { return id_; }
-
-    void set(std::span<const FrameAccess> changes) override {
-        if (changes.size() == 1) { // The batch call first copies two arrays to Xen.
-            const auto access = xenmem_access_t(changes[0].access);
-            const uint64_t frame = changes[0].frame.value;
-            domain_.check(xc_altp2m_set_mem_access(domain_.xc(), domain_.id(), id_, frame, access),
-                          "set a frame's rights");
-        } else if (!changes.empty()) {
-            std::vector<uint64_t> frames;
-            std::vector<uint8_t> access;
-            for (const FrameAccess& change : changes) {
-                frames.push_back(change.frame.value);
-                access.push_back(uint8_t(change.access));
-            }
-            domain_.check(xc_altp2m_set_mem_access_multi(domain_.xc(), domain_.id(), id_,
-                                                         access.data(), frames.data(),
-                                                         frames.size()),
-                          "set frames' rights");
-        }
-    }
-
-    void set_convertible(Gfn frame, bool convertible) override {
-        domain_.check(
-            xc_altp2m_set_suppress_ve(domain_.xc(), domain_.id(), id_, frame.value, !convertible),
-            "choose where a frame's faults go");
-    }
-
-    void remap(Gfn frame, Gfn content) override {
-        domain_.check(
-            xc_altp2m_change_gfn(domain_.xc(), domain_.id(), id_, frame.value, content.value),
-            "remap a frame");
-    }
-
-    // Writing the host's entry overwrites the frame in every view. Asking Xen to drop just this one
-    // would flag each vCPU to flush a device model's cache, and in a guest without one the vCPU
-    // would then run on before taking the registers of our answer.
-    void restore(Gfn frame) override {
-        domain_.check(
-            xc_set_mem_access(domain_.xc(), domain_.id(), XENMEM_access_rwx, frame.value, 1),
-            "restore a frame");
-        const FrameAccess read_only{frame, Access::r};
-        for (const auto& view : all_) {
-            if (view != all_.front()) {
-                view->set({&read_only, 1});
-            }
-        }
-    }
-
-private:
-    const Domain& domain_;
-    const std::list<std::unique_ptr<View>>& all_;
-    uint16_t id_ = 0;
-};
+Access host_access(const Domain& domain, Gfn frame) {
+    return domain.journal().annex.contains(frame) ? Access::none : Access::rwx;
+}
 
 } // namespace
 
+void views::set(const Domain& domain, uint16_t view, Gfn frame, Access access) {
+    domain.check(xc_altp2m_set_mem_access(domain.xc(), domain.id(), view, frame.value,
+                                          xenmem_access_t(access)),
+                 "set a frame's rights");
+}
+
+// Writing the host's entry overwrites the frame in every view. Asking Xen to drop it from one would
+// flag each vCPU to flush a device model's cache, and in a guest without one the vCPU would then
+// run on before taking the registers of our answer.
+void views::reset(const Domain& domain, Gfn frame) {
+    const auto access = xenmem_access_t(host_access(domain, frame));
+    domain.check(xc_set_mem_access(domain.xc(), domain.id(), access, frame.value, 1),
+                 "restore a frame");
+}
+
+void views::stop_ve(const Domain& domain) {
+    for (unsigned vcpu = 0; vcpu < domain.vcpu_limit(); vcpu++) {
+        // It fails only where there can be no #VE.
+        xc_altp2m_set_vcpu_disable_notify(domain.xc(), domain.id(), vcpu);
+    }
+}
+
 Altp2m::Altp2m(const Domain& domain) : domain_(domain) {
-    domain.check(xc_get_paging_mempool_size(domain.xc(), domain.id(), &pool_bytes_),
+    uint64_t pool = 0;
+    domain.check(xc_get_paging_mempool_size(domain.xc(), domain.id(), &pool),
                  "read the size of its EPT pool");
+    note(domain.journal().pool_bytes, pool);
     try {
         // Xen crashes a guest whose pool runs dry. A fully split view takes 1/512 of RAM.
-        const uint64_t per_view = pages_for(domain.memory_limit_kib() * 1024 / 512) + 64;
-        const uint64_t pool = pool_bytes_ + view_count * per_view * page_size;
+        pool += view_count * (pages_for(domain.ram_pages() * sizeof(uint64_t)) + 64) * page_size;
         domain.check(xc_set_paging_mempool_size(domain.xc(), domain.id(), pool),
                      "grow its EPT pool; free some of the host's memory");
         domain.check(xc_altp2m_set_domain_state(domain.xc(), domain.id(), true), "turn altp2m on");
-        domain.check(xc_altp2m_switch_to_view(domain.xc(), domain.id(), create().id()),
+        domain.check(xc_altp2m_switch_to_view(domain.xc(), domain.id(), create(Access::rwx).id()),
                      "switch its view");
         // VMFUNC works from user mode, and view 0 has every right.
         domain.check(xc_altp2m_set_visibility(domain.xc(), domain.id(), 0, false), "hide view 0");
+        domain.check(set_default_access(domain, Access::r), "set its default rights");
     } catch (...) {
-        turn_off();
+        undo(domain);
         throw;
     }
 }
 
 Altp2m::~Altp2m() {
-    turn_off();
+    undo(domain_);
 }
 
-void Altp2m::turn_off() noexcept {
-    domain_.warn(xc_altp2m_set_domain_state(domain_.xc(), domain_.id(), false), "turn altp2m off");
-    domain_.warn(xc_set_paging_mempool_size(domain_.xc(), domain_.id(), pool_bytes_),
-                 "shrink its EPT pool");
+// A frame that is still read-only gets its rights from Xen, at the first fault with no monitor.
+void Altp2m::undo(const Domain& domain) noexcept {
+    Journal& journal = domain.journal();
+    if (journal.pool_bytes != 0) {
+        domain.warn(set_default_access(domain, Access::rwx), "restore its default rights");
+        domain.warn(xc_altp2m_set_domain_state(domain.xc(), domain.id(), false), "turn altp2m off");
+        domain.warn(xc_set_paging_mempool_size(domain.xc(), domain.id(), journal.pool_bytes),
+                    "shrink its EPT pool");
+    }
+    note(journal.gate.page, Va{});
+    journal.gate_hooks = {};
+    note(journal.pool_bytes, 0);
 }
 
-View& Altp2m::create() {
-    return *views_.emplace_back(std::make_unique<XenView>(domain_, views_));
+View& Altp2m::guest_view() {
+    return *views_.front();
+}
+
+XenView& Altp2m::create(Access base) {
+    return *views_.emplace_back(std::make_unique<XenView>(domain_, base, [this](Gfn frame) {
+        for (const auto& view : views_) {
+            view->forget(frame);
+        }
+        rewrite(frame);
+    }));
 }
 
 View& Altp2m::create_read_only(Reach reach) {
     // A new view is visible and has every right until we are done with it.
-    const Domain::Pause pause(domain_);
-    View& view = create();
+    std::optional<Domain::Pause> pause(domain_);
+    XenView& view = create(Access::r);
     if (reach == Reach::hidden) {
         domain_.check(xc_altp2m_set_visibility(domain_.xc(), domain_.id(), view.id(), false),
                       "hide a view");
+        pause.reset();
     }
-    // Xen 4.17 ignores a view's default rights, so each frame has to be set.
-    std::vector<FrameAccess> batch;
-    for (const Frames ram : domain_.ram()) {
-        for (Gfn frame = ram.begin; frame < ram.end; frame += 1) {
-            batch.push_back({frame, Access::r});
-            if (batch.size() == sweep_batch || frame + 1 == ram.end) {
-                view.set(batch);
-                batch.clear();
+    view.sweep();
+    return view;
+}
+
+Altp2m::Finding Altp2m::rewrite(Gfn frame) {
+    const Domain::Pause pause(domain_); // For a moment, every view has every right.
+    views::reset(domain_, frame);
+    Finding finding = Finding::fresh;
+    for (const auto& view : views_) {
+        view->rewrite(frame);
+        finding = view->alters(frame) ? Finding::lost : finding;
+    }
+    return finding;
+}
+
+Altp2m::Finding Altp2m::mend(Gfn frame) {
+    const auto actual = read_access(domain_, 0, frame);
+    return actual && actual != host_access(domain_, frame) ? rewrite(frame) : Finding::sound;
+}
+
+Altp2m::Finding Altp2m::audit(Gfn frame) {
+    const auto in_host = read_access(domain_, 0, frame);
+    const auto differs = [&](const auto& view) {
+        return view->read(frame).value_or(*in_host) != view->wanted(frame).access;
+    };
+    return in_host &&
+                   (in_host != host_access(domain_, frame) || std::ranges::any_of(views_, differs))
+               ? rewrite(frame)
+               : Finding::sound;
+}
+
+std::vector<Gfn> Altp2m::altered_frames() const {
+    std::vector<Gfn> frames;
+    for (const auto& view : views_) {
+        for (const auto& [frame, entry] : view->entries()) {
+            if (view->alters(frame)) {
+                frames.push_back(frame);
             }
         }
     }
-    return view;
+    std::ranges::sort(frames);
+    frames.erase(std::ranges::unique(frames).begin(), frames.end());
+    return frames;
+}
+
+bool Altp2m::emptied() const {
+    return std::ranges::any_of(views_, &XenView::emptied);
 }
 
 bool Altp2m::enable_ve(unsigned vcpu, Gfn information) {

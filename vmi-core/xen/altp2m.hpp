@@ -6,6 +6,18 @@
 
 namespace vesper {
 
+// Single calls on a guest's views, whoever made them.
+namespace views {
+
+void set(const Domain& domain, uint16_t view, Gfn frame, Access access);
+// Gives a frame its own content and every right, in each view that has met it.
+void reset(const Domain& domain, Gfn frame);
+void stop_ve(const Domain& domain);
+
+} // namespace views
+
+class XenView;
+
 // A guest's alternate views. All of them end, and the guest has its rights back, when this does.
 class Altp2m {
 public:
@@ -15,7 +27,10 @@ public:
     Altp2m(const Altp2m&) = delete;
     Altp2m& operator=(const Altp2m&) = delete;
 
-    View& guest_view() { return *views_.front(); }
+    // Ends the views that the domain's journal lists. Its ring must be open.
+    static void undo(const Domain& domain) noexcept;
+
+    View& guest_view();
 
     enum class Reach { by_vmfunc, hidden };
     // A view in which all of RAM is read-only.
@@ -25,13 +40,28 @@ public:
     bool enable_ve(unsigned vcpu, Gfn information);
     void disable_ve(unsigned vcpu) noexcept;
 
+    // Xen gives a frame the host's default rights, in every view, when a balloon returns it or its
+    // first write is logged. We make those read-only, so that it faults before it can do harm.
+    enum class Finding {
+        sound,
+        fresh, // It has its rights back. We had taken none.
+        lost,  // Rights that we had set were gone, and are back.
+    };
+    // The quick check, which finds only that.
+    Finding mend(Gfn frame);
+    // Also compares each view with what we set.
+    Finding audit(Gfn frame);
+    // Those that have rights or content of their own in some view.
+    std::vector<Gfn> altered_frames() const;
+    // Xen empties a view if the guest drops a frame that the view shows in another's place.
+    bool emptied() const;
+
 private:
-    View& create();
-    void turn_off() noexcept;
+    XenView& create(Access base);
+    Finding rewrite(Gfn frame);
 
     const Domain& domain_;
-    uint64_t pool_bytes_ = 0;
-    std::list<std::unique_ptr<View>> views_;
+    std::list<std::unique_ptr<XenView>> views_;
 };
 
 } // namespace vesper

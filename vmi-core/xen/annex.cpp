@@ -27,18 +27,27 @@ Annex::Annex(const Domain& domain, GuestMemory& memory) : domain_(domain), memor
 
 Annex::~Annex() {
     mappings_.clear();
-    if (auto list = list_of({extent_.begin, extent_.begin + used_}); !list.empty()) {
-        domain_.warn(
-            xc_domain_decrease_reservation(domain_.xc(), domain_.id(), list.size(), 0, list.data()),
-            "take our frames back");
-        domain_.set_memory_limit(domain_.memory_limit_kib());
+    undo(domain_);
+}
+
+void Annex::undo(const Domain& domain) {
+    Frames& used = domain.journal().annex;
+    std::vector<xen_pfn_t> list = list_of(used & Frames{used.begin, used.begin + gib});
+    // Xen stops at the first frame that is not there.
+    for (size_t done = 0; done < list.size() && domain.exists(); done++) {
+        done += std::max(0, xc_domain_decrease_reservation(domain.xc(), domain.id(),
+                                                           list.size() - done, 0, &list[done]));
     }
+    note(used.end, Gfn{});
+    domain.allow_extra_pages(0);
 }
 
 Annex::Block Annex::allocate(uint64_t pages) {
-    const Frames frames{extent_.begin + used_, extent_.begin + used_ + pages};
-    used_ += pages;
-    domain_.set_memory_limit(domain_.memory_limit_kib() + used_ * (page_size / 1024));
+    Frames& used = domain_.journal().annex;
+    note(used.begin, extent_.begin);
+    const Frames frames{used.begin + used.size(), used.begin + used.size() + pages};
+    note(used.end, frames.end);
+    domain_.allow_extra_pages(used.size());
     auto list = list_of(frames);
     domain_.check(
         xc_domain_populate_physmap_exact(domain_.xc(), domain_.id(), pages, 0, 0, list.data()),

@@ -22,6 +22,9 @@ public:
     Annex(const Annex&) = delete;
     Annex& operator=(const Annex&) = delete;
 
+    // Takes back all that the domain's journal lists.
+    static void undo(const Domain& domain);
+
     // Zeroed and contiguous. Xen allows this only while a Monitor exists.
     Block allocate(uint64_t pages);
 
@@ -32,7 +35,6 @@ private:
     const Domain& domain_;
     GuestMemory& memory_;
     Frames extent_;
-    uint64_t used_ = 0;
     std::list<Mapping> mappings_;
 };
 

@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <cstring>
 
-#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include "base/error.hpp"
@@ -15,58 +14,53 @@ namespace {
 constexpr Gfn four_gib{0x100000};
 constexpr Gfn firmware_frames{0xfc000}; // Firmware tables and Xen's shared pages sit above this.
 constexpr uint64_t efer_long_mode = 0x400;
+constexpr uint64_t kib_per_page = page_size / 1024;
+constexpr uint64_t toolstack_slack = 256; // In pages, above a guest's memory.
 
-std::string uuid_of(const xc_domaininfo_t& info) {
-    const auto part = [&](int from, int to) {
-        return fmt::format("{:02x}", fmt::join(info.handle + from, info.handle + to, ""));
-    };
-    return fmt::format("{}-{}-{}-{}-{}", part(0, 4), part(4, 6), part(6, 8), part(8, 10),
-                       part(10, 16));
-}
-
-std::string name_of(xs_handle* store, uint32_t id) {
-    const std::string key = fmt::format("/local/domain/{}/name", id);
-    const std::unique_ptr<char, void (*)(void*)> name(
-        static_cast<char*>(xs_read(store, XBT_NULL, key.c_str(), nullptr)), std::free);
-    return name ? name.get() : "";
-}
-
-bool is_running(const xc_domaininfo_t& info) {
-    return (info.flags & (XEN_DOMINF_dying | XEN_DOMINF_shutdown)) == 0;
+// A domain that has gone is as one that is dying.
+xc_domaininfo_t info_of(const Domain& domain) {
+    xc_domaininfo_t info{};
+    if (xc_domain_getinfolist(domain.xc(), domain.id(), 1, &info) != 1 ||
+        info.domain != domain.id()) {
+        info = {};
+        info.flags = XEN_DOMINF_dying;
+    }
+    return info;
 }
 
 } // namespace
 
-Domain::Domain(const std::string& name)
-    : xc_(xc_interface_open(nullptr, nullptr, 0), xc_interface_close) {
-    const std::unique_ptr<xs_handle, void (*)(xs_handle*)> store(xs_open(0), xs_close);
-    if (!xc_ || !store) {
-        throw Error("cannot reach Xen; run this as root in dom0");
+Domain::Domain(const Host& host, const DomainInfo& guest)
+    : host_(host), id_(guest.id), name_(host.name_of(guest.id)), uuid_(guest.uuid) {
+    const xc_domaininfo_t info = info_of(*this);
+    if ((info.flags & XEN_DOMINF_dying) != 0) {
+        throw Error("guest {}: it has stopped", name_);
     }
-    xc_domaininfo_t info{};
-    do {
-        if (xc_domain_getinfolist(xc(), id_ + 1, 1, &info) != 1) {
-            throw Error("no running guest is called {:?}; `xl list` shows their names", name);
-        }
-        id_ = info.domain;
-        name_ = name_of(store.get(), id_);
-        uuid_ = uuid_of(info);
-    } while (!is_running(info) || (name_ != name && uuid_ != name));
-
     if ((info.flags & XEN_DOMINF_hvm_guest) == 0 || (info.flags & XEN_DOMINF_hap) == 0) {
         throw Error("guest {}: it does not use EPT; set type=\"hvm\" or type=\"pvh\" in its config "
                     "and restart it",
                     name_);
     }
-
     vcpu_limit_ = info.max_vcpu_id + 1;
-    memory_limit_kib_ = info.max_pages * (page_size / 1024);
-    const Gfn low_end = std::min(Gfn{info.max_pages}, firmware_frames);
-    ram_ = {{Gfn{0}, low_end}, {firmware_frames, four_gib}};
+    lay_out_ram(info.max_pages);
+}
+
+void Domain::keep_journal(Journal& journal) {
+    journal_ = &journal;
+    if (journal.limit.own != 0) {
+        lay_out_ram(journal.limit.own);
+    }
+}
+
+// A balloon lowers the limit, but takes its frames from anywhere.
+void Domain::lay_out_ram(uint64_t limit) {
+    const uint64_t most = std::strtoull(host_.read(id_, "memory/static-max").c_str(), nullptr, 10);
+    ram_pages_ = std::max(limit, most / kib_per_page + toolstack_slack);
+    ram_ = {{Gfn{0}, std::min(Gfn{ram_pages_}, firmware_frames)}, {firmware_frames, four_gib}};
     // What does not fit under the PCI hole, which is 3 GiB at most, is moved above 4 GiB.
     constexpr uint64_t always_low = four_gib.value / 4;
-    if (info.max_pages > always_low) {
-        ram_.push_back({four_gib, four_gib + (info.max_pages - always_low)});
+    if (ram_pages_ > always_low) {
+        ram_.push_back({four_gib, four_gib + (ram_pages_ - always_low)});
     }
 }
 
@@ -90,14 +84,40 @@ void Domain::require_altp2m() const {
     }
 }
 
-bool Domain::running() const {
-    xc_domaininfo_t info{};
-    return xc_domain_getinfolist(xc(), id_, 1, &info) == 1 && info.domain == id_ &&
-           is_running(info);
+bool Domain::exists() const {
+    return (info_of(*this).flags & XEN_DOMINF_dying) == 0;
 }
 
-void Domain::set_memory_limit(uint64_t kib) const {
-    warn(xc_domain_setmaxmem(xc(), id_, kib), "set its memory limit");
+bool Domain::running() const {
+    return (info_of(*this).flags & (XEN_DOMINF_dying | XEN_DOMINF_shutdown)) == 0;
+}
+
+bool Domain::paused() const {
+    return (info_of(*this).flags & XEN_DOMINF_paused) != 0;
+}
+
+uint64_t Domain::pages() const {
+    return info_of(*this).tot_pages;
+}
+
+void Domain::allow_extra_pages(uint64_t pages) const {
+    Journal::MemoryLimit& limit = journal().limit;
+    const uint64_t now = info_of(*this).max_pages;
+    const bool lifted_by_libvmi = now > ram_pages_ * 256;
+    if (limit.own == 0 || (now != limit.previous && now != limit.latest && !lifted_by_libvmi)) {
+        note(limit.own, now);
+    }
+    note(limit.previous, now);
+    note(limit.latest, limit.own + pages);
+    if (now != limit.latest) {
+        warn(xc_domain_setmaxmem(xc(), id_, limit.latest * kib_per_page), "set its memory limit");
+    }
+    note(limit.previous, limit.latest);
+}
+
+void Domain::restore_memory_limit() const {
+    allow_extra_pages(0);
+    note(journal().limit.own, 0);
 }
 
 std::vector<CpuState> Domain::cpus() const {
@@ -110,29 +130,21 @@ std::vector<CpuState> Domain::cpus() const {
             continue;
         }
         check(result, "read its registers");
-        cpus.push_back({.vcpu = vcpu,
-                        .rip = Va{cpu.rip},
-                        .rflags = cpu.rflags,
-                        .cr3 = cpu.cr3,
-                        .cr4 = cpu.cr4,
-                        .long_mode = (cpu.msr_efer & efer_long_mode) != 0,
-                        .idt = Va{cpu.idtr_base},
-                        .gdt = Va{cpu.gdtr_base},
-                        .syscall_entry = Va{cpu.msr_lstar},
-                        .tsc_aux = cpu.msr_tsc_aux});
+        cpus.push_back(
+            {.vcpu = vcpu,
+             .gpr = {cpu.rax, cpu.rcx, cpu.rdx, cpu.rbx, cpu.rsp, cpu.rbp, cpu.rsi, cpu.rdi, cpu.r8,
+                     cpu.r9, cpu.r10, cpu.r11, cpu.r12, cpu.r13, cpu.r14, cpu.r15},
+             .rip = Va{cpu.rip},
+             .rflags = cpu.rflags,
+             .cr3 = cpu.cr3,
+             .cr4 = cpu.cr4,
+             .long_mode = (cpu.msr_efer & efer_long_mode) != 0,
+             .idt = Va{cpu.idtr_base},
+             .gdt = Va{cpu.gdtr_base},
+             .syscall_entry = Va{cpu.msr_lstar},
+             .tsc_aux = cpu.msr_tsc_aux});
     }
     return cpus;
-}
-
-std::vector<std::optional<uint64_t>> Domain::run_times() const {
-    std::vector<std::optional<uint64_t>> times;
-    for (unsigned vcpu = 0; vcpu < vcpu_limit_; vcpu++) {
-        xc_vcpuinfo_t info{};
-        check(xc_vcpu_getinfo(xc(), id_, vcpu, &info), "read a vCPU's state");
-        const bool awake = info.online != 0 && info.blocked == 0;
-        times.push_back(awake ? std::optional<uint64_t>(info.cpu_time) : std::nullopt);
-    }
-    return times;
 }
 
 void Domain::check(int result, std::string_view doing) const {
@@ -149,11 +161,35 @@ void Domain::warn(int result, std::string_view doing) const noexcept {
 }
 
 Domain::Pause::Pause(const Domain& domain) : domain_(domain) {
-    domain.check(xc_domain_pause(domain.xc(), domain.id()), "pause it");
+    if (domain.pauses_ == 0) {
+        Journal::Pause& state = domain.journal().pause;
+        inherited_ = state != Journal::Pause::none;
+        if (!inherited_) {
+            note(state, domain.paused() ? Journal::Pause::ours_and_anothers : Journal::Pause::ours);
+        }
+        const int result = xc_domain_pause(domain.xc(), domain.id());
+        if (result < 0 && !inherited_) {
+            note(state, Journal::Pause::none);
+        }
+        domain.check(result, "pause it");
+    }
+    domain.pauses_++;
 }
 
 Domain::Pause::~Pause() {
+    if (--domain_.pauses_ > 0) {
+        return;
+    }
+    Journal::Pause& state = domain_.journal().pause;
     domain_.warn(xc_domain_unpause(domain_.xc(), domain_.id()), "unpause it");
+    if (inherited_) { // We cannot tell how many of those left are ours.
+        while (domain_.paused() && xc_domain_unpause(domain_.xc(), domain_.id()) == 0) {
+        }
+        if (state == Journal::Pause::ours_and_anothers) {
+            domain_.warn(xc_domain_pause(domain_.xc(), domain_.id()), "leave it paused");
+        }
+    }
+    note(state, Journal::Pause::none);
 }
 
 } // namespace vesper

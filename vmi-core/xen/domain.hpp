@@ -1,40 +1,56 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/journal.hpp"
+#include "xen/host.hpp"
 #include "xen/machine.hpp"
-
-struct xc_interface_core;
 
 namespace vesper {
 
 // A running guest. Opening one changes nothing in it.
 class Domain {
 public:
-    // Finds the guest by name or UUID.
-    explicit Domain(const std::string& name);
+    Domain(const Host& host, const DomainInfo& guest);
+    Domain(const Domain&) = delete;
+    Domain& operator=(const Domain&) = delete;
+
     // Throws unless Xen will let us protect it.
     void require_altp2m() const;
 
     const std::string& name() const { return name_; }
     const std::string& uuid() const { return uuid_; }
+    uint32_t id() const { return id_; }
     unsigned vcpu_limit() const { return vcpu_limit_; }
+    bool exists() const;
     bool running() const;
+    bool paused() const;
+
+    // Where our changes to it are noted. Until one is given, they are noted only in memory.
+    Journal& journal() const { return *journal_; }
+    void keep_journal(Journal& journal);
+
+    // Long work calls this as it goes, to show that it has not stalled.
+    std::function<void()> progress = [] {};
 
     // Where RAM can be. These ranges may have holes.
     const std::vector<Frames>& ram() const { return ram_; }
-    uint64_t memory_limit_kib() const { return memory_limit_kib_; }
-    void set_memory_limit(uint64_t kib) const;
+    uint64_t ram_pages() const { return ram_pages_; }
+    // How many it has now, ours included.
+    uint64_t pages() const;
+    // Sets its memory limit this far above its own, which the toolstack may move meanwhile.
+    void allow_extra_pages(uint64_t pages) const;
+    // Puts its own limit back for good.
+    void restore_memory_limit() const;
 
     // The vCPUs that are online.
     std::vector<CpuState> cpus() const;
 
-    // How long each vCPU has run, or nothing for one that is asleep or offline.
-    std::vector<std::optional<uint64_t>> run_times() const;
-
+    // It also lifts any pause that a predecessor left in the journal, when it ends.
     class Pause {
     public:
         explicit Pause(const Domain& domain);
@@ -44,23 +60,29 @@ public:
 
     private:
         const Domain& domain_;
+        bool inherited_ = false;
     };
 
     // For the rest of this folder.
-    xc_interface_core* xc() const { return xc_.get(); }
-    uint32_t id() const { return id_; }
+    const Host& host() const { return host_; }
+    xc_interface_core* xc() const { return host_.xc(); }
     void check(int result, std::string_view doing) const;
     // For undoing a change, which must go on past a failure.
     void warn(int result, std::string_view doing) const noexcept;
 
 private:
-    std::unique_ptr<xc_interface_core, int (*)(xc_interface_core*)> xc_;
-    uint32_t id_ = 0;
+    void lay_out_ram(uint64_t limit);
+
+    const Host& host_;
+    uint32_t id_;
     std::string name_;
     std::string uuid_;
     unsigned vcpu_limit_ = 0;
-    uint64_t memory_limit_kib_ = 0;
+    uint64_t ram_pages_ = 0;
     std::vector<Frames> ram_;
+    std::unique_ptr<Journal> scratch_ = std::make_unique<Journal>();
+    Journal* journal_ = scratch_.get();
+    mutable unsigned pauses_ = 0;
 };
 
 } // namespace vesper

@@ -21,9 +21,11 @@ void Unmap::operator()(Page* first) const {
 GuestMemory::GuestMemory(const Domain& domain) : domain_(domain) {
     const uint64_t id = domain.id();
     vmi_init_error_t error{};
+    domain.allow_extra_pages(domain.journal().annex.size());
     const status_t status = vmi_init(&vmi_, VMI_XEN, &id, VMI_INIT_DOMAINID, nullptr, &error);
-    domain.set_memory_limit(domain.memory_limit_kib());
+    domain.allow_extra_pages(domain.journal().annex.size());
     if (status != VMI_SUCCESS) {
+        domain.restore_memory_limit();
         throw Error("guest {}: LibVMI failed with error {}; check that libxenstore.so is installed",
                     domain.name(), int(error));
     }
@@ -31,10 +33,11 @@ GuestMemory::GuestMemory(const Domain& domain) : domain_(domain) {
 
 GuestMemory::~GuestMemory() {
     cache_.clear();
-    if (domain_.running()) { // Otherwise LibVMI would print an error about that limit.
+    if (domain_.exists()) { // Otherwise LibVMI would print an error about that limit.
+        domain_.allow_extra_pages(domain_.journal().annex.size());
         vmi_destroy(vmi_);
-        domain_.set_memory_limit(domain_.memory_limit_kib());
     }
+    domain_.restore_memory_limit();
 }
 
 Page* GuestMemory::find(Gfn frame) {

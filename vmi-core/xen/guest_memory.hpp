@@ -26,6 +26,9 @@ public:
     Mapping map(Frames frames);
     // Bounds the number of mappings. Call between events.
     void trim();
+    // A mapping keeps to the host's page, even once the guest has given that up for another.
+    void forget(Gfn frame) { cache_.erase(frame); }
+    void forget_all() { cache_.clear(); }
 
 private:
     const Domain& domain_;

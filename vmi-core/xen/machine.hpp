@@ -45,6 +45,8 @@ public:
     virtual ~View() = default;
     virtual uint16_t id() const = 0;
     virtual void set(std::span<const FrameAccess> changes) = 0;
+    // A frame's rights as Xen reports them, or nothing if the view has not met the frame yet.
+    virtual std::optional<Access> read(Gfn frame) const = 0;
     // Whether a violation on this frame raises #VE in the guest instead of an event.
     virtual void set_convertible(Gfn frame, bool convertible) = 0;
     // Shows another frame, with its rights, in this one's place.
@@ -93,8 +95,9 @@ struct Event {
         std::optional<uint16_t> view;
         std::optional<Exception> exception;
         bool toggle_stepping = false;
-        bool drop_write = false;      // Finish the instruction without its writes.
-        bool pass_breakpoint = false; // It is the guest's own.
+        std::optional<uint16_t> after_one_step; // A view to move to then, with no event.
+        bool drop_write = false;                // Finish the instruction without its writes.
+        bool pass_breakpoint = false;           // It is the guest's own.
     } reply;
 
     Gfn frame() const { return frame_of(physical); }
@@ -103,6 +106,7 @@ struct Event {
 // A vCPU as it stands while the guest is paused.
 struct CpuState {
     unsigned vcpu = 0;
+    std::array<uint64_t, 16> gpr{};
     Va rip;
     uint64_t rflags = 0;
     uint64_t cr3 = 0;

@@ -1,8 +1,12 @@
 #include "xen/monitor.hpp"
 
+#include <bit>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
+#include <numeric>
 #include <sys/mman.h>
+#include <thread>
 
 #include "base/error.hpp"
 #include "xen/libxc.hpp"
@@ -16,6 +20,12 @@ constexpr uint32_t no_error_code = ~0U;
 
 static_assert(offsetof(vm_event_regs_x86, rax) == 0 &&
               offsetof(vm_event_regs_x86, r15) == 15 * 8UL);
+
+uint64_t digest_of(const std::array<uint64_t, 16>& gpr, Va rip) {
+    return std::accumulate(gpr.begin(), gpr.end(), rip.value, [](uint64_t sum, uint64_t word) {
+        return (std::rotl(sum, 29) ^ word) * 0x9e3779b97f4a7c15;
+    });
+}
 
 Event event_from(const vm_event_request_t& request) {
     const vm_event_regs_x86& cpu = request.data.regs.x86;
@@ -52,6 +62,7 @@ struct Monitor::Ring {
     const Domain& domain;
     vm_event_sring_t* page = nullptr;
     xenevtchn_handle* channels = nullptr;
+    uint32_t remote = 0;
     evtchn_port_t port = 0;
     vm_event_back_ring_t back{};
 
@@ -65,6 +76,26 @@ struct Monitor::Ring {
             munmap(page, page_size);
         }
         xenevtchn_close(channels);
+    }
+
+    void open() {
+        page = static_cast<vm_event_sring_t*>(xc_monitor_enable(domain.xc(), domain.id(), &remote));
+        if (page == nullptr && errno == EBUSY) {
+            throw Error("guest {}: another monitor has its event ring; stop that monitor first",
+                        domain.name());
+        }
+        if (page == nullptr) {
+            throw Error("guest {}: cannot open its event ring: {}", domain.name(),
+                        std::strerror(errno));
+        }
+        SHARED_RING_INIT(page);
+        BACK_RING_INIT(&back, page, page_size);
+    }
+
+    void push(const vm_event_response_t& message) {
+        *RING_GET_RESPONSE(&back, back.rsp_prod_pvt) = message;
+        back.rsp_prod_pvt++;
+        RING_PUSH_RESPONSES(&back);
     }
 
     void inject(const vm_event_request_t& request, const Event::Reply& reply) const {
@@ -84,6 +115,7 @@ struct Monitor::Ring {
     }
 
     void answer(vm_event_response_t message, const Event& event, const Registers& before) {
+        Journal& journal = domain.journal();
         inject(message, event.reply);
         message.flags &= VM_EVENT_FLAG_VCPU_PAUSED;
         if (event.registers != before) {
@@ -94,6 +126,9 @@ struct Monitor::Ring {
             if (event.kind == Event::Kind::call) { // Xen reports it as before the hypercall ends.
                 cpu.rip += vmcall_length;
                 cpu.rax = 0;
+            } else {
+                journal.answers.at(event.vcpu).digest = digest_of(before.gpr, before.rip);
+                note(journal.answers.at(event.vcpu).event, journal.begun);
             }
             message.flags |= VM_EVENT_FLAG_SET_REGISTERS;
         }
@@ -104,12 +139,16 @@ struct Monitor::Ring {
         if (event.reply.toggle_stepping) {
             message.flags |= VM_EVENT_FLAG_TOGGLE_SINGLESTEP;
         }
+        if (event.reply.after_one_step) {
+            message.u.fast_singlestep.p2midx = *event.reply.after_one_step;
+            message.flags |= VM_EVENT_FLAG_FAST_SINGLESTEP;
+        }
         if (event.reply.drop_write) {
             message.flags |= VM_EVENT_FLAG_EMULATE | VM_EVENT_FLAG_EMULATE_NOWRITE;
         }
-        *RING_GET_RESPONSE(&back, back.rsp_prod_pvt) = message;
-        back.rsp_prod_pvt++;
-        RING_PUSH_RESPONSES(&back);
+        // Xen reads the ring only when told to, so a successor can still go by the journal.
+        push(message);
+        note(journal.answered, journal.begun);
         domain.warn(xenevtchn_notify(channels, port), "answer an event");
     }
 };
@@ -118,22 +157,18 @@ Monitor::Monitor(const Domain& domain) : ring_(std::make_unique<Ring>(domain)) {
     Ring& ring = *ring_;
     ring.channels = xenevtchn_open(nullptr, 0);
     domain.check(ring.channels == nullptr ? -1 : 0, "open an event channel; load xen-evtchn");
-    uint32_t remote = 0;
-    ring.page =
-        static_cast<vm_event_sring_t*>(xc_monitor_enable(domain.xc(), domain.id(), &remote));
-    if (ring.page == nullptr && errno == EBUSY) {
-        throw Error("guest {}: another monitor has its event ring; stop that monitor first",
-                    domain.name());
+    Journal::Ring& state = domain.journal().ring;
+    const Journal::Ring was = state;
+    note(state, Journal::Ring::changing);
+    try {
+        ring.open();
+    } catch (const Error&) {
+        note(state, was);
+        throw;
     }
-    if (ring.page == nullptr) {
-        throw Error("guest {}: cannot open its event ring: {}", domain.name(),
-                    std::strerror(errno));
-    }
-    const int port = xenevtchn_bind_interdomain(ring.channels, domain.id(), remote);
+    const int port = xenevtchn_bind_interdomain(ring.channels, domain.id(), ring.remote);
     domain.check(port, "bind its event channel");
     ring.port = port;
-    SHARED_RING_INIT(ring.page);
-    BACK_RING_INIT(&ring.back, ring.page, page_size);
 
     domain.check(xc_monitor_software_breakpoint(domain.xc(), domain.id(), true),
                  "watch breakpoints");
@@ -141,9 +176,67 @@ Monitor::Monitor(const Domain& domain) : ring_(std::make_unique<Ring>(domain)) {
     domain.check(xc_monitor_guest_request(domain.xc(), domain.id(), true, /*sync=*/true,
                                           /*allow_userspace=*/false),
                  "watch the agent's calls");
+    note(state, Journal::Ring::open);
 }
 
-Monitor::~Monitor() = default;
+Monitor::~Monitor() {
+    const Domain& domain = ring_->domain;
+    note(domain.journal().ring, Journal::Ring::changing);
+    for (unsigned vcpu = 0; vcpu < domain.vcpu_limit(); vcpu++) {
+        domain.warn(xc_domain_debug_control(domain.xc(), domain.id(),
+                                            XEN_DOMCTL_DEBUG_OP_SINGLE_STEP_OFF, vcpu),
+                    "stop stepping it");
+    }
+    ring_.reset();
+    domain.journal().answers = {};
+    note(domain.journal().ring, Journal::Ring::closed);
+}
+
+bool Monitor::answers_taken(const Journal& journal, std::span<const CpuState> cpus) {
+    return std::ranges::none_of(cpus, [&](const CpuState& cpu) {
+        const Journal::Answer& answer = journal.answers.at(cpu.vcpu);
+        return answer.event != 0 && answer.event <= journal.answered &&
+               answer.digest == digest_of(cpu.gpr, cpu.rip);
+    });
+}
+
+void Monitor::await_answers(const Domain& domain) {
+    const Journal& journal = domain.journal();
+    if (journal.begun == journal.answered) {
+        domain.check(xc_monitor_resume(domain.xc(), domain.id()), "deliver its last answer");
+    }
+    // A vCPU in a loop may have come round to the same registers, and be waiting again.
+    constexpr auto interval = std::chrono::milliseconds(5);
+    constexpr auto patience = std::chrono::seconds(1);
+    for (auto ran = interval; ran < patience && domain.running();) {
+        if (const Domain::Pause pause(domain); answers_taken(journal, domain.cpus())) {
+            return;
+        }
+        domain.progress();
+        std::this_thread::sleep_for(interval);
+        ran += domain.paused() ? interval.zero() : interval;
+    }
+}
+
+void Monitor::release_vcpus(const Domain& domain) {
+    Journal& journal = domain.journal();
+    note(journal.ring, Journal::Ring::changing);
+    journal.answers = {};
+    xc_monitor_disable(domain.xc(), domain.id()); // It may be closed already.
+
+    // Answers to no request put a ring out of step, so they get one of their own. Xen ignores those
+    // for a vCPU that is not waiting.
+    Ring ring(domain);
+    ring.open();
+    for (unsigned vcpu = 0; vcpu < domain.vcpu_limit(); vcpu++) {
+        vm_event_response_t message{};
+        message.version = VM_EVENT_INTERFACE_VERSION;
+        message.flags = VM_EVENT_FLAG_VCPU_PAUSED;
+        message.vcpu_id = vcpu;
+        ring.push(message);
+        domain.check(xc_monitor_resume(domain.xc(), domain.id()), "release its vCPUs");
+    }
+}
 
 int Monitor::descriptor() const {
     return xenevtchn_fd(ring_->channels);
@@ -169,6 +262,9 @@ void Monitor::serve(const Handler& handle) {
         }
         Event event = event_from(request);
         const Registers before = event.registers;
+        Journal& journal = ring_->domain.journal();
+        note(journal.answers.at(event.vcpu).event, 0);
+        note(journal.begun, journal.answered + 1);
         try {
             handle(event);
         } catch (...) {

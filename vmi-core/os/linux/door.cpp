@@ -1,7 +1,5 @@
 #include "os/linux/door.hpp"
 
-#include <cstring>
-
 #include "base/error.hpp"
 #include "vesper/paging.h"
 
@@ -34,29 +32,15 @@ GateSite gate_site(const Kernel& kernel) {
     throw GuestFault("there is no free page beside its IDT");
 }
 
-Door::Door(const Kernel& kernel, const GateSite& site, const GateCode& gate)
-    : memory_(kernel.physical) {
+Door::Door(const Kernel& kernel, Journal& journal, const GateSite& site, const GateCode& gate)
+    : patches_(kernel.physical, journal) {
     const InterruptGate descriptor = interrupt_gate(gate.entry, site.code_selector);
     const Gpa vector = kernel.memory.translate(kernel.idt + VESPER_VE_VECTOR * sizeof descriptor);
-    patch(address_of(table_of_idt(kernel)) +
-              vesper_entry_index(site.page.value, 1) * sizeof(uint64_t),
-          address_of(gate.frame).value | VESPER_PRESENT | VESPER_ACCESSED);
-    patch(vector, descriptor[0]);
-    patch(vector + sizeof(uint64_t), descriptor[1]);
-}
-
-Door::~Door() {
-    for (const auto& [address, value] : originals_) {
-        if (Page* page = memory_.find(frame_of(address))) {
-            std::memcpy(page->data() + address.value % page_size, &value, sizeof value);
-        }
-    }
-}
-
-void Door::patch(Gpa address, uint64_t value) {
-    uint64_t& word = table_at(memory_, frame_of(address))[address.value % page_size / sizeof value];
-    originals_.emplace_back(address, word);
-    word = value;
+    patches_.add(address_of(table_of_idt(kernel)) +
+                     vesper_entry_index(site.page.value, 1) * sizeof(uint64_t),
+                 address_of(gate.frame).value | VESPER_PRESENT | VESPER_ACCESSED);
+    patches_.add(vector, descriptor[0]);
+    patches_.add(vector + sizeof(uint64_t), descriptor[1]);
 }
 
 } // namespace vesper::lnx

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "memory/patches.hpp"
 #include "os/linux/kernel.hpp"
 #include "os/system.hpp"
 
@@ -12,16 +13,10 @@ GateSite gate_site(const Kernel& kernel);
 // Maps the gate there and points vector 20 at it.
 class Door final : public System::Door {
 public:
-    Door(const Kernel& kernel, const GateSite& site, const GateCode& gate);
-    ~Door() override;
-    Door(const Door&) = delete;
-    Door& operator=(const Door&) = delete;
+    Door(const Kernel& kernel, Journal& journal, const GateSite& site, const GateCode& gate);
 
 private:
-    void patch(Gpa address, uint64_t value);
-
-    PhysicalMemory& memory_;
-    std::vector<std::pair<Gpa, uint64_t>> originals_;
+    Patches patches_;
 };
 
 } // namespace vesper::lnx

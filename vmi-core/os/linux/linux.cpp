@@ -116,8 +116,9 @@ GateSite Linux::gate_site(Va /*offered*/) const {
     return lnx::gate_site(kernel_);
 }
 
-std::unique_ptr<System::Door> Linux::open_door(const GateSite& site, const GateCode& gate) {
-    return std::make_unique<lnx::Door>(kernel_, site, gate);
+std::unique_ptr<System::Door> Linux::open_door(const GateSite& site, const GateCode& gate,
+                                               Hooks& hooks) {
+    return std::make_unique<lnx::Door>(kernel_, hooks.journal(), site, gate);
 }
 
 } // namespace vesper::lnx

@@ -36,7 +36,8 @@ public:
 
     bool needs_driver() const override { return false; }
     GateSite gate_site(Va offered) const override;
-    std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate) override;
+    std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate,
+                                    Hooks& hooks) override;
 
 private:
     std::vector<Va> threads_of(SpaceId space) const;

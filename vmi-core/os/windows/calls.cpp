@@ -1,11 +1,16 @@
 #include "os/windows/calls.hpp"
 
+#include <utility>
+
+#include "base/error.hpp"
+#include "trap/debts.hpp"
+
 namespace vesper::nt {
 namespace {
 
 constexpr std::array<Gpr, 4> argument_registers = {rcx, rdx, r8, r9};
-// A return address and four home slots, rounded to keep the stack's alignment.
-constexpr uint64_t frame_size = 0x30;
+// A return address and eleven arguments, which keeps the stack's alignment.
+using Frame = std::array<uint64_t, 12>;
 
 } // namespace
 
@@ -23,41 +28,56 @@ void Calls::return_from(Event& event, uint64_t result) const {
     cpu.gpr[rax] = result;
 }
 
-void Calls::call_then_return(Event& event, Va other, uint64_t first, uint64_t second,
-                             uint64_t result) {
-    Registers& cpu = event.registers;
-    const uint64_t entry_stack = cpu.gpr[rsp];
-    kernel_.memory.word(Va{entry_stack - frame_size}) = landing_.value;
-    cpu.gpr[rsp] -= frame_size;
-    cpu.gpr[rcx] = first;
-    cpu.gpr[rdx] = second;
-    cpu.rip = other;
-    returns_[cpu.gpr[rsp] + sizeof(Va)] = [this, entry_stack, result](Event& back) {
-        back.registers.gpr[rsp] = entry_stack;
-        return_from(back, result);
-    };
+// The call gets a new frame below the stack, so nothing counts until the vCPU takes our registers.
+void Calls::return_by_landing(Event& event, std::optional<uint64_t> result) {
+    uint64_t& stack = event.registers.gpr[rsp];
+    Frame frame{};
+    kernel_.memory.read_some(Va{stack}, {reinterpret_cast<uint8_t*>(frame.data()), sizeof frame});
+    const Va caller{std::exchange(frame[0], landing_.value)};
+    const Va below{stack - sizeof frame};
+    for (size_t i = 0; i < frame.size(); i++) {
+        kernel_.memory.word(below + i * sizeof(Va)) = frame[i];
+    }
+    if (!incur(journal_, {.rip = landing_,
+                          .rsp = below.value + sizeof(Va),
+                          .next_rip = caller,
+                          .next_rsp = stack + sizeof(Va),
+                          .gpr = result ? uint64_t{rax} : Debt::no_gpr,
+                          .value = result.value_or(0)})) {
+        throw GuestFault("more than the limit of {} kernel calls are being followed",
+                         journal_.debts.size());
+    }
+    stack = below.value;
 }
 
-void Calls::on_return(Event& event, std::function<void()> after) {
-    const uint64_t stack = event.registers.gpr[rsp];
-    uint64_t& slot = kernel_.memory.word(Va{stack});
-    if (slot != landing_.value) { // A hook is hit again if its step is interrupted.
-        returns_[stack + sizeof(Va)] = [caller = Va{slot}, after = std::move(after)](Event& back) {
-            back.registers.rip = caller;
-            after();
-        };
-        slot = landing_.value;
+void Calls::call_then_return(Event& event, Va other, uint64_t first, uint64_t second,
+                             uint64_t result) {
+    try {
+        return_by_landing(event, result);
+    } catch (const GuestFault&) {
+        return_from(event, result);
+        throw;
+    }
+    event.registers.gpr[rcx] = first;
+    event.registers.gpr[rdx] = second;
+    event.registers.rip = other;
+}
+
+void Calls::await_return(Event& event) {
+    // A hook is hit again if its step is interrupted.
+    if (kernel_.pointer(Va{event.registers.gpr[rsp]}) != landing_) {
+        return_by_landing(event, std::nullopt);
     }
 }
 
 // A real call of the landing's function has its stack aligned the other way, so is never taken for
 // one.
 bool Calls::land(Event& event) {
-    const auto waiting = returns_.extract(event.registers.gpr[rsp]);
-    if (waiting) {
-        waiting.mapped()(event);
-    }
-    return !waiting.empty();
+    return pay(journal_, event);
+}
+
+bool Calls::idle() const {
+    return !in_debt(journal_);
 }
 
 } // namespace vesper::nt

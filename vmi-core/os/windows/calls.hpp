@@ -1,8 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <map>
-
+#include "base/journal.hpp"
 #include "os/windows/kernel.hpp"
 
 namespace vesper::nt {
@@ -11,7 +9,8 @@ namespace vesper::nt {
 class Calls {
 public:
     // `landing` is a hooked address whose handler begins with land().
-    Calls(const Kernel& kernel, Va landing) : kernel_(kernel), landing_(landing) {}
+    Calls(const Kernel& kernel, Journal& journal, Va landing)
+        : kernel_(kernel), journal_(journal), landing_(landing) {}
 
     uint64_t argument(const Event& event, unsigned number) const;
 
@@ -19,19 +18,20 @@ public:
     void return_from(Event& event, uint64_t result) const;
     // Nor does it here, but another is called first.
     void call_then_return(Event& event, Va other, uint64_t first, uint64_t second, uint64_t result);
-    // It runs, and then so does `after`.
-    void on_return(Event& event, std::function<void()> after);
+    // It runs, and returns by way of the landing.
+    void await_return(Event& event);
 
-    // Returns true if the event is such a return.
+    // Returns true if the event is a return from one of those two.
     bool land(Event& event);
     // The guest needs us until this is true.
-    bool idle() const { return returns_.empty(); }
+    bool idle() const;
 
 private:
+    void return_by_landing(Event& event, std::optional<uint64_t> result);
+
     const Kernel& kernel_;
+    Journal& journal_;
     Va landing_;
-    std::map<uint64_t, std::function<void(Event&)>>
-        returns_; // By the stack pointer that each will have.
 };
 
 } // namespace vesper::nt

@@ -19,7 +19,7 @@ constexpr auto apc_patience = std::chrono::seconds(10);
 
 Probes::Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity& activity)
     : kernel_(kernel), paths_(paths), hooks_(hooks), activity_(activity),
-      calls_(kernel, kernel.symbol(kernel.layout.move_root)) {
+      calls_(kernel, hooks.journal(), kernel.symbol(kernel.layout.move_root)) {
     const Layout& at = kernel.layout;
     add(at.insert_process, &Probes::on_insert_process);
     add(at.thread_startup, &Probes::on_thread_startup, false);
@@ -188,7 +188,7 @@ void Probes::on_clean_address_space(Event& event) {
 
 // KiOutSwapProcesses(list)
 void Probes::on_swap_out(Event& event) {
-    calls_.on_return(event, [this] { activity_.roots_moved(); });
+    calls_.await_return(event);
 }
 
 // KiReadyOutSwappedThreads(...), once a process is back in memory.
@@ -198,8 +198,10 @@ void Probes::on_swap_in(Event& /*event*/) {
 
 // KeSwapDirectoryTableBase(...). It is seldom called, so our own returns land here too.
 void Probes::on_move_root(Event& event) {
-    if (!calls_.land(event) && !stopped_) {
-        calls_.on_return(event, [this] { activity_.roots_moved(); });
+    if (calls_.land(event)) {
+        activity_.roots_moved();
+    } else if (!stopped_) {
+        calls_.await_return(event);
     }
 }
 

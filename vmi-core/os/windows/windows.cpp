@@ -8,7 +8,6 @@
 namespace vesper::nt {
 
 void Windows::install(Hooks& hooks, Activity& activity) {
-    hooks_ = &hooks;
     probes_.emplace(kernel_, paths_, hooks, activity);
 }
 
@@ -95,8 +94,9 @@ GateSite Windows::gate_site(Va offered) const {
     return nt::gate_site(kernel_, offered);
 }
 
-std::unique_ptr<System::Door> Windows::open_door(const GateSite& site, const GateCode& gate) {
-    return std::make_unique<nt::Door>(kernel_, *hooks_, site, gate);
+std::unique_ptr<System::Door> Windows::open_door(const GateSite& site, const GateCode& gate,
+                                                 Hooks& hooks) {
+    return std::make_unique<nt::Door>(kernel_, hooks, site, gate);
 }
 
 } // namespace vesper::nt

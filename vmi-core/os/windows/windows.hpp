@@ -34,12 +34,12 @@ public:
 
     bool needs_driver() const override { return true; }
     GateSite gate_site(Va offered) const override;
-    std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate) override;
+    std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate,
+                                    Hooks& hooks) override;
 
 private:
     Kernel kernel_;
     Paths paths_{kernel_};
-    Hooks* hooks_ = nullptr;
     std::optional<Probes> probes_;
 };
 

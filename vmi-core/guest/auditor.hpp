@@ -1,0 +1,37 @@
+#pragma once
+
+#include "guest/enforcer.hpp"
+#include "report/counters.hpp"
+#include "xen/altp2m.hpp"
+#include "xen/guest_memory.hpp"
+
+namespace vesper {
+
+// Finds, repairs and reports rights that Xen has reset, as it does for a balloon and in log-dirty
+// mode.
+class Auditor {
+public:
+    Auditor(const Domain& domain, Altp2m& altp2m, GuestMemory& memory, Enforcer& enforcer,
+            Counters& counters)
+        : domain_(domain), altp2m_(altp2m), memory_(memory), enforcer_(enforcer),
+          counters_(counters) {}
+
+    // For a frame that has faulted. Returns true if the fault may have been of Xen's making.
+    bool mend(Gfn frame) { return record(frame, altp2m_.mend(frame)); }
+    // Checks the next few frames, between events. Throws an Error if the views are beyond repair.
+    void tick();
+
+private:
+    bool record(Gfn frame, Altp2m::Finding finding);
+
+    const Domain& domain_;
+    Altp2m& altp2m_;
+    GuestMemory& memory_;
+    Enforcer& enforcer_;
+    Counters& counters_;
+    std::vector<Gfn> unchecked_;
+    uint64_t pages_ = 0;
+    uint64_t reported_ = 0;
+};
+
+} // namespace vesper

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "base/journal.hpp"
+
+namespace vesper {
+
+constexpr const char* default_state = "/run/vesper";
+
+// One guest's journal, locked by this process. The file stays only if the guest is not yet clean.
+class JournalFile {
+public:
+    // Throws InUse if another process has it.
+    JournalFile(const std::string& folder, const std::string& uuid, uint32_t domain);
+    ~JournalFile();
+    JournalFile(const JournalFile&) = delete;
+    JournalFile& operator=(const JournalFile&) = delete;
+
+    struct InUse {};
+
+    Journal& journal() { return *journal_; }
+
+    static std::string path_of(const std::string& folder, const std::string& uuid, uint32_t domain);
+
+private:
+    std::string path_;
+    int file_ = -1;
+    Journal* journal_ = nullptr;
+};
+
+} // namespace vesper

@@ -1,0 +1,73 @@
+#include "xen/host.hpp"
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <span>
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+#include "xen/libxc.hpp"
+
+namespace vesper {
+namespace {
+
+std::string uuid_of(const xc_domaininfo_t& info) {
+    const auto part = [&](int from, int to) {
+        return fmt::format("{:02x}", fmt::join(info.handle + from, info.handle + to, ""));
+    };
+    return fmt::format("{}-{}-{}-{}-{}", part(0, 4), part(4, 6), part(6, 8), part(8, 10),
+                       part(10, 16));
+}
+
+} // namespace
+
+Host::Host()
+    : xc_(xc_interface_open(nullptr, nullptr, 0), xc_interface_close),
+      store_(xs_open(0), xs_close) {
+    if (!xc_ || !store_) {
+        throw Error("cannot reach Xen; run this as root in dom0");
+    }
+}
+
+std::vector<DomainInfo> Host::guests() const {
+    std::vector<DomainInfo> all;
+    std::array<xc_domaininfo_t, 32> batch{};
+    for (int count = batch.size(); count == batch.size();) {
+        count = xc_domain_getinfolist(xc(), all.empty() ? 1 : all.back().id + 1, batch.size(),
+                                      batch.data());
+        if (count < 0) {
+            throw Error("cannot list Xen's guests: {}", std::strerror(errno));
+        }
+        for (const xc_domaininfo_t& info : std::span(batch).first(count)) {
+            const auto state = info.flags & (XEN_DOMINF_dying | XEN_DOMINF_shutdown);
+            const auto reason = info.flags >> XEN_DOMINF_shutdownshift & XEN_DOMINF_shutdownmask;
+            all.push_back(
+                {.id = info.domain,
+                 .uuid = uuid_of(info),
+                 .running = state == 0,
+                 .has_run = info.cpu_time != 0,
+                 .suspended = state == XEN_DOMINF_shutdown && reason == SHUTDOWN_suspend});
+        }
+    }
+    return all;
+}
+
+DomainInfo Host::find(const std::string& name) const {
+    for (const DomainInfo& guest : guests()) {
+        if (guest.running && (guest.uuid == name || name_of(guest.id) == name)) {
+            return guest;
+        }
+    }
+    throw Error("no running guest is called {:?}; `xl list` shows their names", name);
+}
+
+std::string Host::read(uint32_t id, std::string_view key) const {
+    const std::string path = fmt::format("/local/domain/{}/{}", id, key);
+    const std::unique_ptr<char, void (*)(void*)> value(
+        static_cast<char*>(xs_read(store(), XBT_NULL, path.c_str(), nullptr)), std::free);
+    return value ? value.get() : "";
+}
+
+} // namespace vesper

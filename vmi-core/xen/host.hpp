@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+struct xc_interface_core;
+struct xs_handle;
+
+namespace vesper {
+
+// A guest as Xen lists it.
+struct DomainInfo {
+    uint32_t id = 0;
+    std::string uuid;
+    bool running = false;   // Not shut down or dying. It may be paused.
+    bool has_run = false;   // Until then, the toolstack may still be building or restoring it.
+    bool suspended = false; // It is being saved, and may yet go on.
+};
+
+// This host's Xen.
+class Host {
+public:
+    Host();
+
+    // All but dom0.
+    std::vector<DomainInfo> guests() const;
+    std::string name_of(uint32_t id) const { return read(id, "name"); }
+    // The running guest with this name or UUID.
+    DomainInfo find(const std::string& name) const;
+
+    // For the rest of this folder.
+    xc_interface_core* xc() const { return xc_.get(); }
+    xs_handle* store() const { return store_.get(); }
+    // One of a guest's keys in XenStore. Empty if there is none.
+    std::string read(uint32_t id, std::string_view key) const;
+
+private:
+    std::unique_ptr<xc_interface_core, int (*)(xc_interface_core*)> xc_;
+    std::unique_ptr<xs_handle, void (*)(xs_handle*)> store_;
+};
+
+} // namespace vesper

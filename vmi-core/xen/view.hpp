@@ -1,0 +1,58 @@
+#pragma once
+
+#include <set>
+#include <unordered_map>
+
+#include "xen/domain.hpp"
+
+namespace vesper {
+
+// A frame's rights in one of Xen's views. View 0 stands for the host's own table.
+std::optional<Access> read_access(const Domain& domain, uint16_t view, Gfn frame);
+
+// One of Xen's views. It remembers what it was told, because Xen may forget.
+class XenView final : public View {
+public:
+    // RAM has the rights of `base` until it is given others.
+    XenView(const Domain& domain, Access base, std::function<void(Gfn)> restore_all);
+
+    uint16_t id() const override { return id_; }
+    void set(std::span<const FrameAccess> changes) override;
+    std::optional<Access> read(Gfn frame) const override;
+    void set_convertible(Gfn frame, bool convertible) override;
+    void remap(Gfn frame, Gfn content) override;
+    void restore(Gfn frame) override { restore_all_(frame); }
+
+    // Xen 4.17 ignores a view's default rights, so each frame has to be set.
+    void sweep();
+
+    struct Entry {
+        Access access = Access::none;
+        bool convertible = false;
+        std::optional<Gfn> content;
+
+        bool operator==(const Entry&) const = default;
+    };
+    const std::unordered_map<Gfn, Entry>& entries() const { return entries_; }
+    Entry wanted(Gfn frame) const;
+    // Whether we have given it other rights than it would have had.
+    bool alters(Gfn frame) const { return wanted(frame).access != plain(frame).access; }
+    void forget(Gfn frame);
+    // Tells Xen again.
+    void rewrite(Gfn frame);
+    bool emptied() const;
+
+private:
+    Entry plain(Gfn frame) const;
+    void remember(Gfn frame, const Entry& entry);
+    void send(std::span<const FrameAccess> changes) const;
+
+    const Domain& domain_;
+    Access base_;
+    std::function<void(Gfn)> restore_all_;
+    uint16_t id_ = 0;
+    std::unordered_map<Gfn, Entry> entries_;
+    std::set<Gfn> remapped_;
+};
+
+} // namespace vesper

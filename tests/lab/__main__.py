@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lab import daemon
 from lab.host import BUILD, LabError, libraries, run_main, step
-from lab.machine import Lab, Parts, booted, power_on
+from lab.machine import Lab, Model, Parts, booted, power_on
 
 DESCRIPTION = """\
 Runs COMMAND as root in /work of a protected Linux guest, and exits with its status: 128 plus the
@@ -83,7 +83,7 @@ def copy_in(lab: Lab, files: dict[str, Path], needed: dict[str, Path]) -> None:
 def main() -> int:
     options = parse_arguments()
     if options.action == "build":
-        booted(Parts.build(), vcpus=1)
+        booted(Parts.build(), Model.pvh(1))
         return 0
     check = [BUILD / "vmi-core/vesper", "policy", "check", options.policy]
     if subprocess.run(check, stdout=subprocess.DEVNULL, check=False).returncode:

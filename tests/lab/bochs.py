@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from lab import debian
 from lab.host import FILES, cached, run
 
-PATCHES = (FILES / "bochs-ept.patch", FILES / "bochs-snapshot.patch")
+PATCHES = tuple(FILES / f"bochs-{name}.patch" for name in ("ept", "snapshot", "speed"))
 CONFIGURE = (
     *("--with-nogui", "--enable-x86-64", "--enable-vmx=2", "--enable-avx", "--enable-evex"),
     *("--enable-smp", "--enable-pci", "--enable-cpu-level=6", "--enable-all-optimizations"),
@@ -21,8 +21,9 @@ CONFIGURE = (
 DISK_SLOTS = ("ata0-slave", "ata1-master", "ata1-slave")
 # IA32_MISC_ENABLE with fast strings on, so that kernels use `rep movsb` as they do on hardware.
 MSRS = "0x1a0 0 00000000 00000001 00000000 00000000 00000000 00000000\n"
+# Only blocks that are touched take memory. Bochs starts in time quadratic in their number.
 SETTINGS = """\
-memory: guest=2048, host=2048
+memory: guest={megabytes}, host=2048, block_size=2048
 cpu: model=corei7_skylake_x, count={cpus}, ips=200000000, reset_on_triple_fault=0
 cpu: ignore_bad_msrs=1, msrs="msrs"
 romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
@@ -59,9 +60,11 @@ def build() -> Path:
     )
 
 
-def start(bochs: Path, folder: Path, disks: Sequence[str], cpus: int) -> subprocess.Popen[bytes]:
+def start(
+    bochs: Path, folder: Path, disks: Sequence[str], cpus: int, megabytes: int
+) -> subprocess.Popen[bytes]:
     """Run the machine in `folder`: from its saved state if it has one, or else from boot.iso."""
-    settings = SETTINGS.format(cpus=cpus)
+    settings = SETTINGS.format(cpus=cpus, megabytes=megabytes)
     for slot, disk in zip(DISK_SLOTS, disks, strict=True):
         settings += f"{slot}: type=disk, mode=flat, path={disk}\n"
     (folder / "bochsrc").write_text(settings)

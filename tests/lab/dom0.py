@@ -13,6 +13,7 @@ PACKAGES = (
     *("grub-xen-bin", "grub-common", "libdevmapper1.02.1"),
 )
 TOOLS = ("xl", "xenstored", "xen-init-dom0", "xenconsoled")
+SAVE_HELPER = "usr/lib/xen-4.17/bin/libxl-save-helper"
 MODULES = (
     *("xen-privcmd", "xenfs", "xen-evtchn", "xen-gntdev", "xen-blkback"),
     *("ata_piix", "crct10dif_generic", "crc64_rocksoft_generic", "sd_mod"),
@@ -45,8 +46,9 @@ def build(kernel: Kernel) -> Path:
         debian.unpack(PACKAGES, debs)
         install(mailboxd, root / "bin/mailboxd")
         tools = [debs / "usr/lib/xen-4.17/bin" / name for name in TOOLS]
-        for tool in [*tools, debs / "usr/bin/xenstore"]:
-            install(tool, root / "bin" / tool.name)
+        places = {tool: f"bin/{tool.name}" for tool in [*tools, debs / "usr/bin/xenstore"]}
+        for tool, place in (places | {debs / SAVE_HELPER: SAVE_HELPER}).items():
+            install(tool, root / place)
             for library in libraries(tool):
                 install(library, root / library.relative_to("/"))
         lib = Path("lib/x86_64-linux-gnu")
@@ -68,20 +70,21 @@ def build(kernel: Kernel) -> Path:
         kernel.pack_initramfs(root, init, MODULES, disc / "initrd")
         xen = debs / "boot/xen-4.17-amd64.gz"
         (disc / "xen").write_bytes(gzip.decompress(xen.read_bytes()))
-        _master(disc, folder / "boot.iso")
+        modules = f"/xen {' '.join(XEN_OPTIONS)} --- /vmlinux {DOM0_OPTIONS} --- /initrd"
+        master(disc, "mboot.c32", modules, folder / "boot.iso")
         shutil.rmtree(scratch)
 
     inputs = [Path(__file__), init, mailboxd, kernel.folder.name, *debian.versions(PACKAGES)]
     return cached("dom0", "building the Xen boot disc", inputs, make) / "boot.iso"
 
 
-def _master(disc: Path, iso: Path) -> None:
+def master(disc: Path, kernel: str, options: str, iso: Path) -> None:
+    """Make a bootable disc of a folder."""
     install(Path("/usr/lib/ISOLINUX/isolinux.bin"), disc / "isolinux/isolinux.bin")
     for name in ("ldlinux.c32", "mboot.c32", "libcom32.c32"):
         install(Path("/usr/lib/syslinux/modules/bios") / name, disc / "isolinux" / name)
     (disc / "isolinux/isolinux.cfg").write_text(
-        "default xen\nlabel xen\n kernel mboot.c32\n"
-        f" append /xen {' '.join(XEN_OPTIONS)} --- /vmlinux {DOM0_OPTIONS} --- /initrd\n"
+        f"default lab\nlabel lab\n kernel {kernel}\n append {options}\n"
     )
     run(
         *("xorriso", "-as", "mkisofs", "-quiet", "-o", iso, "-b", "isolinux/isolinux.bin"),

@@ -33,6 +33,9 @@ def build(kernel: Kernel) -> Path:
         # What the packages' own scripts would have done.
         run("/usr/bin/python3", "-m", "compileall", "-q", "-s", root, "-p", "/", root / "usr/lib")
         install(kernel.busybox, root / "usr/bin/busybox")
+        for name in ("poweroff", "reboot"):  # The kernel runs these when Xen's tools ask.
+            (root / "usr/sbin" / name).write_text(f"#!/bin/sh\nexec /usr/bin/busybox {name} -f\n")
+            (root / "usr/sbin" / name).chmod(0o755)
         install(mailboxd, root / "usr/sbin/mailboxd")
         install(kernel.bzimage, root / "boot/vmlinuz")
         kernel.pack_initramfs(folder / "initramfs", init, MODULES, root / "boot/initrd")

@@ -85,9 +85,13 @@ def scratch_folder() -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def libraries(program: Path, ignoring: Iterable[str] = ()) -> list[Path]:
+def libraries(
+    program: Path, ignoring: Iterable[str] = (), search: Iterable[Path] = ()
+) -> list[Path]:
     """The shared libraries that a file needs. Anything but a dynamic ELF file needs none."""
-    listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=False).stdout
+    first = ":".join(map(str, search))
+    command = [*(["env", f"LD_LIBRARY_PATH={first}"] if first else []), "ldd", str(program)]
+    listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     if missing := sorted(set(re.findall(r"(\S+) => not found", listing)) - set(ignoring)):
         raise LabError(f"{program} needs {', '.join(missing)}, which this machine does not have")
     return [Path(path) for path in re.findall(r"(?:^\t|=> )(/.*) \(0x", listing, re.MULTILINE)]

@@ -1,6 +1,7 @@
 """One boot of the lab: an emulated host whose dom0 and guest run any number of scripts."""
 
 import re
+import shutil
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,20 +9,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab import bochs, dom0, guest, kernel
-from lab.host import LabError, cached, run, scratch_folder
+from lab.host import FILES, LabError, cached, install, run, scratch_folder
 from lab.mailbox import Mailbox
 
 GUEST = "guest"
 GUEST_CONFIG = """\
 name = "{name}"
-type = "pvh"
-kernel = "/grub"
-memory = 256
 vcpus = {vcpus}
 altp2m = "external"
 disk = ["vdev=xvda,backendtype=phy,script=/etc/xen/block,target=/dev/guest-root",
         "vdev=xvdb,backendtype=phy,script=/etc/xen/block,target=/dev/guest-mailbox"]
 """
+PVH_CONFIG = """\
+type = "pvh"
+kernel = "/grub"
+memory = 256
+"""
+# Most of a boot goes on the kernel unpacking itself, which is also what randomises its address.
+UNPACKED_CONFIG = PVH_CONFIG.replace("/grub", "/boot/vmlinux") + (
+    'ramdisk = "/boot/initrd"\ncmdline = "console=hvc0 quiet cryptomgr.notests"\n'
+)
+SHARED_VCPUS = 4  # One saved machine serves from two vCPUs up to this many.
 BOOT_PATIENCE = 900.0
 FATAL = re.compile(r"Kernel panic|Panic on CPU|domain_crash|Triple fault")
 
@@ -42,26 +50,60 @@ class Parts:
         return Parts(bochs.build(), linux, dom0.build(linux), guest.build(linux))
 
 
+@dataclass(frozen=True)
+class Model:
+    """A kind of guest, and what it needs of its host. Each has a saved machine of its own."""
+
+    name: str
+    vcpus: int = 1
+    config: str = PVH_CONFIG
+    host_megabytes: int = 2048
+    dom0_files: Path | None = None  # A tar file, in a folder from `cached`.
+
+    @staticmethod
+    def pvh(vcpus: int) -> "Model":
+        if vcpus == 1:
+            return Model("1-vCPU")
+        return Model(f"{vcpus}-vCPU", vcpus, UNPACKED_CONFIG, dom0_files=_unpacked_kernel())
+
+
+def _unpacked_kernel() -> Path:
+    linux, init = kernel.fetch(), FILES / "guest-init"
+
+    def make(folder: Path) -> None:
+        scratch = folder / "scratch"
+        install(linux.vmlinux, scratch / "boot/vmlinux")
+        linux.pack_initramfs(scratch / "initramfs", init, guest.MODULES, scratch / "boot/initrd")
+        run("tar", "-cf", folder / "dom0.tar", "-C", scratch, "boot")
+        shutil.rmtree(scratch)
+
+    inputs = [init, linux.folder.name, guest.MODULES]
+    return cached("unpacked", "preparing the guest's kernel", inputs, make) / "dom0.tar"
+
+
 class Lab:
-    def __init__(self, parts: Parts, folder: Path, vcpus: int) -> None:
+    def __init__(self, parts: Parts, folder: Path, model: Model) -> None:
         self.parts = parts
         self._folder = folder
-        self._vcpus = vcpus
+        self._model = model
+        self._watched = 0
         self._failure: str | None = None
         self.dom0 = Mailbox("dom0", folder / DISKS[0], self)
         self.guest = Mailbox("the guest", folder / DISKS[2], self)
         (folder / "boot.iso").symlink_to(parts.disc)
         # Two emulated CPUs are slower than one, so only a guest that can use them gets them.
-        self._bochs = bochs.start(parts.emulator, folder, DISKS, cpus=min(vcpus, 2))
+        cpus = min(model.vcpus, 2)
+        self._bochs = bochs.start(parts.emulator, folder, DISKS, cpus, model.host_megabytes)
 
     def boot_guest(self) -> None:
-        """Boot the guest from a clean disk, in place of any that is running."""
-        self.dom0.run(f"xl destroy {GUEST}", timeout=BOOT_PATIENCE)
-        self.guest.reset()
-        _copy(self.parts.root_image, self._folder / DISKS[1])
-        config = GUEST_CONFIG.format(name=GUEST, vcpus=self._vcpus).encode()
+        self.dom0.check("true", timeout=BOOT_PATIENCE)
+        if self._model.dom0_files:
+            self.dom0.check("tar -x -C /", self._model.dom0_files.read_bytes())
+        config = GUEST_CONFIG.format(name=GUEST, vcpus=self._model.vcpus) + self._model.config
         self.dom0.check(
-            "cat > /etc/xen/guest.cfg; xl create -q /etc/xen/guest.cfg", config, BOOT_PATIENCE
+            "cat > /etc/xen/guest.cfg; xl create -q /etc/xen/guest.cfg",
+            config.encode(),
+            BOOT_PATIENCE,
         )
         self.guest.check("true", timeout=BOOT_PATIENCE)
 
@@ -93,54 +135,73 @@ class Lab:
             if self._bochs.poll() is not None:
                 said = (self._folder / "bochs.out").read_text(errors="replace")
                 self._failure = f"Bochs stopped:\n{said[-1000:]}"
-            elif crash := FATAL.search(self.console()):
-                self._failure = f"the lab crashed: {crash[0]}"
             else:
-                self._failure = hang
+                self._failure = self._crash() or hang
         if self._failure:
             tail = "\n".join(self.console().splitlines()[-120:])
             raise LabError(f"{self._failure}\n--- consoles of Xen, dom0 and the guest ---\n{tail}")
+
+    def _crash(self) -> str | None:
+        before, self._watched = self._watched, (self._folder / "console.log").stat().st_size
+        found = FATAL.search(self.console()) if self._watched != before else None
+        return f"the lab crashed: {found[0]}" if found else None
 
 
 def _copy(source: Path, target: Path) -> None:
     run("cp", "--sparse=always", source, target)
 
 
-def booted(parts: Parts, vcpus: int) -> Path:
+def booted(parts: Parts, model: Model) -> Path:
     """The whole emulated machine, saved just after it has booted. Booting takes minutes."""
 
     def make(folder: Path) -> None:
         _copy(parts.root_image, folder / DISKS[1])
-        lab = Lab(parts, folder, vcpus)
+        lab = Lab(parts, folder, model)
         try:
             lab.boot_guest()
             lab.save()
         finally:
             lab.power_off()
 
+    built = (parts.emulator, parts.disc, parts.root_image, model.dom0_files)
     inputs = [
-        GUEST_CONFIG,
-        bochs.SETTINGS,
-        *(path.parent.name for path in (parts.emulator, parts.disc, parts.root_image)),
+        *(GUEST_CONFIG, bochs.SETTINGS, model.config, model.host_megabytes),
+        *(path.parent.name for path in built if path),
     ]
-    what = (
-        f"booting Xen, dom0 and a guest with {vcpus} vCPU{'s' * (vcpus > 1)} (once; a few minutes)"
-    )
-    return cached(f"machine{vcpus}", what, inputs, make)
+    what = f"booting Xen, dom0 and the {model.name} guest (once; a few minutes)"
+    return cached(f"machine.{model.name}", what, inputs, make)
 
 
 @contextmanager
-def power_on(vcpus: int = 1) -> Iterator[Lab]:
+def power_on_model(model: Model) -> Iterator[Lab]:
     """A lab of its own, with the guest running."""
     parts = Parts.build()
-    saved = booted(parts, vcpus)
+    saved = booted(parts, model)
     with scratch_folder() as folder:
         (folder / "state").symlink_to(saved / "state")
         for disk in DISKS:
             _copy(saved / disk, folder)
-        lab = Lab(parts, folder, vcpus)
+        lab = Lab(parts, folder, model)
         try:
             lab.guest.check("true")
             yield lab
         finally:
             lab.power_off()
+
+
+@contextmanager
+def power_on(vcpus: int = 1) -> Iterator[Lab]:
+    """The PVH guest, with this many vCPUs online."""
+    model = Model.pvh(1 if vcpus == 1 else max(vcpus, SHARED_VCPUS))
+    with power_on_model(model) as lab:
+        if vcpus != model.vcpus:
+            set_online(lab, vcpus)
+        yield lab
+
+
+def set_online(lab: Lab, vcpus: int) -> None:
+    """Have the guest use its first so many vCPUs, and take the rest offline."""
+    lab.guest.check(
+        "cd /sys/devices/system/cpu\n"
+        f"for cpu in cpu[1-9]; do echo $((${{cpu#cpu}} < {vcpus})) > $cpu/online; done"
+    )

@@ -46,13 +46,8 @@ class Mailbox:
         self._name = name
         self._disk = disk
         self._machine = machine
-        if not disk.exists():
-            self.reset()
-
-    def reset(self) -> None:
-        """Forget the last request, which a newly booted machine would otherwise run again."""
-        with self._disk.open("wb") as disk:
-            disk.truncate(2 * REPLY)
+        with disk.open("ab") as file:
+            file.truncate(2 * REPLY)
 
     def run(self, script: str, stdin: bytes = b"", timeout: float = PATIENCE) -> Result:
         code = os.fsencode(script)
@@ -74,7 +69,7 @@ class Mailbox:
                 self._machine.watch(
                     f"{self._name} hung for {timeout:.0f} s on: {script}" if late else None
                 )
-                time.sleep(0.01)
+                time.sleep(0.005)
 
     def check(self, script: str, stdin: bytes = b"", timeout: float = PATIENCE) -> str:
         """Run a script that must succeed, and return its output."""

@@ -96,17 +96,23 @@ static void serve(struct header message) {
     }
 }
 
+static struct header header_at(off_t at) {
+    struct header header;
+    if (pread(disk, buffer, BLOCK, at) < 0) {
+        err(1, "reading the mailbox");
+    }
+    memcpy(&header, buffer, sizeof header);
+    return header;
+}
+
 int main(int argc, char** argv) {
     if (argc != 2) {
         errx(2, "usage: mailboxd DISK");
     }
     disk = open(argv[1], O_RDWR | O_DIRECT | O_CLOEXEC);
-    for (uint64_t served = 0;; usleep(POLL_MICROSECONDS)) {
-        struct header request;
-        if (pread(disk, buffer, BLOCK, 0) < 0) {
-            err(1, "%s", argv[1]);
-        }
-        memcpy(&request, buffer, sizeof request);
+    // What was answered before a reboot is not run again.
+    for (uint64_t served = header_at(REPLY).sequence;; usleep(POLL_MICROSECONDS)) {
+        const struct header request = header_at(0);
         if (request.sequence != served) {
             served = request.sequence;
             serve(request);

@@ -5,17 +5,20 @@ from collections.abc import Iterable
 from lab.host import BUILD
 from lab.machine import Lab
 
+STAND_INS = ("standin", "first32", "first64")
 NAMES = (
-    *("standin", "first32", "first64", "ticks", "kernel-bytes", "table-writes"),
+    *STAND_INS,
+    *("ticks", "kernel-bytes", "table-writes"),
     *("library.so", "bare.so", "payload.so", "payload.dll"),
 )
 
 
 def install(lab: Lab, folders: Iterable[str] = ()) -> None:
     """Put them in /work, with copies of the stand-ins in each folder so a policy can name those."""
-    lab.guest.put({f"/work/{name}": BUILD / "tests/guests/linux" / name for name in NAMES})
-    copies = "".join(f"mkdir -p {name}; cp standin first32 first64 {name}\n" for name in folders)
-    lab.guest.check(f"cd /work\n{copies}sync")
+    places = [*NAMES, *(f"{folder}/{name}" for folder in folders for name in STAND_INS)]
+    built = BUILD / "tests/guests/linux"
+    lab.guest.put({f"/work/{place}": built / place.rpartition("/")[2] for place in places})
+    lab.guest.check("sync")
 
 
 def start_swap(lab: Lab) -> None:

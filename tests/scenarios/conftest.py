@@ -1,9 +1,10 @@
 import pytest
 
+from lab.machine import SHARED_VCPUS, set_online
 from scenarios.harness import kernel_complaints, prepared_lab, protected
 from scenarios.windows import MODES, bare_host, protected_windows
 
-SHARED = ("wine", "guest", "windows", "machine")
+SHARED = ("wine", "guest", "windows", "machine", "smp")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,6 +35,20 @@ def lab():
     """A machine of the test's own, with nothing attached."""
     with prepared_lab() as lab:
         yield lab
+
+
+@pytest.fixture(scope="session")
+def smp_machine():
+    with prepared_lab(vcpus=SHARED_VCPUS) as lab:
+        yield lab
+
+
+@pytest.fixture
+def smp(smp_machine):
+    """The shared machine of four vCPUs on two CPUs, with all online and nothing attached."""
+    set_online(smp_machine, SHARED_VCPUS)
+    yield smp_machine
+    assert kernel_complaints(smp_machine) == []
 
 
 @pytest.fixture(params=[True, False], ids=["agent-on", "agent-off"])

@@ -31,7 +31,7 @@ engine = declare_dependency(
     'os/linux/probes.cpp', 'os/linux/regions.cpp', 'os/linux/tasks.cpp',
     'policy/parse.cpp', 'policy/path_pattern.cpp', 'policy/policy.cpp', 'policy/reader.cpp',
     'protect/judge.cpp',
-    'report/alert_log.cpp', 'report/counters.cpp', 'report/ecs.cpp',
+    'report/alert_log.cpp', 'report/counters.cpp', 'report/ecs.cpp', 'report/spool.cpp',
     'trap/debts.cpp', 'trap/hooks.cpp', 'trap/lease.cpp', 'trap/loan.cpp', 'trap/stepper.cpp',
     include_directories: include,
     dependencies: engine_dependencies,
@@ -67,7 +67,7 @@ xen = declare_dependency(
   link_with: static_library(
     'xen',
     'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp',
-    'xen/host.cpp', 'xen/memory_file.cpp', 'xen/monitor.cpp', 'xen/view.cpp',
+    'xen/host.cpp', 'xen/memory_file.cpp', 'xen/monitor.cpp', 'xen/notices.cpp', 'xen/view.cpp',
     'guest/drain.cpp', 'guest/recovery.cpp',
     cpp_args: '-D__XEN_TOOLS__',
     dependencies: xen_dependencies,
@@ -77,12 +77,14 @@ xen = declare_dependency(
 vesperd = executable(
   'vesperd',
   'agent/agent.cpp', 'agent/space.cpp', 'agent/tables.cpp', agent_object,
-  'daemon/main.cpp',
+  'daemon/link.cpp', 'daemon/main.cpp', 'daemon/output.cpp', 'daemon/supervisor.cpp',
+  'daemon/ward.cpp', 'daemon/worker.cpp',
   'guest/events.cpp', 'guest/gate.cpp', 'guest/session.cpp',
   'guest/auditor.cpp', 'guest/verify.cpp',
   dependencies: [xen, cli11],
 )
 
 vesper = executable(
-  'vesper', 'cli/inspect.cpp', 'cli/main.cpp', 'cli/profile.cpp', dependencies: [xen, cli11],
+  'vesper', 'cli/inspect.cpp', 'cli/main.cpp', 'cli/profile.cpp', 'cli/recover.cpp',
+  dependencies: [xen, cli11],
 )

@@ -42,11 +42,36 @@ class Daemon:
             raise LabError("the agent did not start")
 
     def counters(self) -> dict[str, int]:
+        self._request("USR1")
+        return self._read_counters()
+
+    def guests(self) -> dict[str, dict[str, Any]]:
+        """The counters of a vesperd that was not given --guest, by name."""
+        self._request("USR1")
+        guests = json.loads(self._dom0.check("cat /tmp/counters"))
+        return {guest["name"]: {**guest, "uuid": uuid} for uuid, guest in guests.items()}
+
+    def verify(self) -> list[str]:
+        """What the self-check finds. Each finding is also an alert."""
+        before = self._dom0.check("cat /tmp/log").count("self-check found")
+        self._request("USR2")
+        log = self._dom0.check(
+            f"until [ $(grep -c 'self-check found' /tmp/log) -gt {before} ]; do sleep 0.05; done\n"
+            "cat /tmp/log"
+        )
+        summary = [line for line in log.splitlines() if "self-check found" in line][-1]
+        if "found 0 " in summary:
+            return []
+        return [
+            summary,
+            *(line for line in self.alert_lines().splitlines() if "self-check" in line),
+        ]
+
+    def _request(self, signal: str) -> None:
         self._dom0.check(
-            ALIVE + "rm counters; kill -USR1 $(cat pid)\n"
+            ALIVE + f"rm counters; kill -{signal} $(cat pid)\n"
             "until [ -e counters ] || [ -e status ]; do sleep 0.01; done"
         )
-        return self._read_counters()
 
     def alert_lines(self) -> str:
         return self._dom0.check(ALIVE + "cat alerts")

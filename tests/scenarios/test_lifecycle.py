@@ -62,31 +62,6 @@ def test_a_running_program_whose_header_is_not_in_memory_keeps_running(lab, agen
         assert guest.run("echo > /tmp/go; sleep 2; cat /tmp/out").summary == (0, ["effect"], set())
 
 
-@pytest.mark.parametrize(("agent", "signal"), [(True, "TERM"), (False, "TERM"), (True, "INT")])
-def test_detaching_under_load_leaves_the_guest_as_it_was(lab, agent, signal):
-    # The first monitor of any kind takes the page that Xen had set aside for its ring.
-    daemon.Daemon(lab, POLICY.encode(), agent=False).stop()
-    before = xen_state(lab)
-    assert len(before) >= 2
-    lab.guest.check(
-        "cd /work; (until [ -e /tmp/stop ]; do kill/standin ordinary churn || echo failed; done\n"
-        "touch /tmp/stopped) > /tmp/churn 2>&1 &"
-    )
-    for _ in range(3):
-        vesperd = daemon.Daemon(lab, POLICY.encode(), agent)
-        lab.guest.check("sleep 0.5")
-        assert vesperd.counters()["appliance_events"] > 0
-        assert vesperd.new_alerts() == []
-        vesperd.stop(signal)
-    output = lab.guest.check(
-        "touch /tmp/stop; until [ -e /tmp/stopped ]; do sleep 0.1; done; cat /tmp/churn"
-    )
-    assert set(output.splitlines()) == {"effect"}
-    assert lab.guest.check("/work/block/standin exploit heap") == "effect\n"
-    assert xen_state(lab) == before
-    assert kernel_complaints(lab) == []
-
-
 def test_the_kernel_reads_its_own_code_unchanged_and_gets_its_idt_back(lab):
     symbols = json.loads(profile.full(lab).read_text())["symbols"]
     slide = (
@@ -158,7 +133,9 @@ def test_a_refusal_names_its_cause_and_leaves_the_guest_untouched(lab):
     assert lab.guest.check("/work/block/standin exploit heap") == "effect\n"
 
     with protected(lab, True) as guest:
-        assert "another monitor is using its altp2m views" in refusal(lab)
+        assert "another vesperd is protecting it" in refusal(lab)
+        elsewhere = daemon.COMMAND + " --state /tmp/elsewhere"
+        assert "another monitor is using its altp2m views" in refusal(lab, elsewhere)
         assert guest.run("block/first64").verdicts == {("exploit", "blocked")}
 
 

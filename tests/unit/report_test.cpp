@@ -1,10 +1,11 @@
-#include <filesystem>
+#include <fcntl.h>
+#include <latch>
 
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
-#include "base/files.hpp"
 #include "report/alerts.hpp"
+#include "report/spool.hpp"
 
 namespace vesper {
 namespace {
@@ -44,16 +45,106 @@ TEST(Alert, IsPrintableAsciiWhateverTheGuestCallsItsFiles) {
         "/a\n{\"x\""));
 }
 
-TEST(AlertLog, FoldsRepeatsOnOnePageAndAppendsTheRest) {
-    const std::string path = testing::TempDir() + "alerts-" + std::to_string(getpid());
-    replace_file(path, "earlier\n");
-    AlertLog log(path);
+TEST(Alert, StaysSmallHoweverLongTheGuestsPathsAre) {
+    Alert alert = patch_at(0);
+    alert.process.executable = "/opt" + std::string(500000, '\xff') + "/ledger";
+    const std::string line = to_ecs(guest, alert, {});
+    EXPECT_LT(line.size(), 200000U);
+    const std::string shown = nlohmann::json::parse(line)["process"]["executable"];
+    EXPECT_TRUE(shown.starts_with("/opt") && shown.ends_with("/ledger"));
+}
+
+struct Folding : testing::Test {
+    std::vector<nlohmann::json> lines;
+    bool room = true;
+    AlertLog::Time now{std::chrono::hours(1)};
+    AlertLog log{[this](const std::string& line) {
+                     if (room) {
+                         lines.push_back(nlohmann::json::parse(line));
+                     }
+                     return room;
+                 },
+                 [this] { return now; }};
+
+    void flood(uint32_t pid, uint64_t count) {
+        for (uint64_t page = 1; page <= count; page++) {
+            Alert alert = patch_at(page * page_size);
+            alert.process.pid = pid;
+            log.raise(guest, alert);
+        }
+    }
+};
+
+TEST_F(Folding, RepeatsOnOnePageAreCountedUntilTheWindowEnds) {
     for (const uint64_t address : {0x1000, 0x1001, 0x1fff, 0x2000}) {
         log.raise(guest, patch_at(address));
     }
     EXPECT_EQ(log.folded(), 2U);
-    EXPECT_EQ(std::ranges::count(read_file(path, 1 << 20), '\n'), 3);
-    std::filesystem::remove(path);
+    EXPECT_EQ(lines.size(), 2U);
+    now += AlertLog::window;
+    log.raise(guest, patch_at(0x1000));
+    EXPECT_EQ(lines.size(), 3U);
+}
+
+TEST_F(Folding, AFloodIsCutShortAndItsSizeIsTold) {
+    flood(7, 5000);
+    EXPECT_EQ(lines.size(), AlertLog::process_limit);
+    flood(8, 1);
+    EXPECT_EQ(lines.back()["process"]["pid"], 8);
+    now += AlertLog::window;
+    log.tick(guest);
+    EXPECT_EQ(lines.back()["event"]["action"], "folded");
+    EXPECT_EQ(lines.back()["vesper"]["count"], 5000 - AlertLog::process_limit);
+}
+
+TEST_F(Folding, AFloodOfProcessesHidesNeitherAnotherKindOfAlertNorAGap) {
+    for (uint32_t pid = 1; pid <= 3000; pid++) {
+        flood(pid, 1);
+    }
+    EXPECT_EQ(lines.size(), AlertLog::guest_limit);
+    Alert other = patch_at(0);
+    other.app = "mail";
+    log.raise(guest, other);
+    log.raise_gap(guest, "one");
+    log.raise_gap(guest, "two");
+    EXPECT_EQ(lines.size(), AlertLog::guest_limit + 3);
+}
+
+TEST_F(Folding, WhatTheSinkRefusesIsCounted) {
+    room = false;
+    flood(7, 3);
+    EXPECT_EQ(std::pair(log.written(), log.dropped()), std::pair(0UL, 3UL));
+}
+
+TEST(Spool, AStalledSinkCostsASourceOnlyItsOwnExcess) {
+    const auto loud = std::make_shared<Spool::Source>();
+    const auto quiet = std::make_shared<Spool::Source>();
+    std::latch stall(1);
+    std::vector<std::string> written;
+    {
+        Spool spool([&](const std::string& text) {
+            stall.wait();
+            written.push_back(text);
+            return true;
+        });
+        for (int i = 0; i < 20; i++) {
+            spool.push(loud, std::string(Spool::share / 8, 'x'));
+        }
+        spool.push(quiet, "heard");
+        stall.count_down();
+    }
+    EXPECT_EQ(loud->dropped, 12U);
+    EXPECT_EQ(quiet->dropped, 0U);
+    ASSERT_EQ(written.size(), 9U);
+    EXPECT_EQ(written.back(), "heard");
+}
+
+TEST(Spool, AFullDiskIsCountedAsDrops) {
+    const auto source = std::make_shared<Spool::Source>();
+    const int full = open("/dev/full", O_WRONLY);
+    Spool(line_writer(full)).push(source, "lost");
+    close(full);
+    EXPECT_EQ(source->dropped, 1U);
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 // What the commands do, apart from how their arguments are spelt.
 #pragma once
 
+#include "guest/journal_file.hpp"
 #include "os/discovery.hpp"
 
 namespace vesper {
@@ -22,5 +23,11 @@ struct InspectOptions {
     bool json = false;
 };
 void inspect(const InspectOptions& options);
+
+struct RecoverOptions {
+    std::string guest; // Empty for all.
+    std::string state = default_state;
+};
+void recover_guests(const RecoverOptions& options);
 
 } // namespace vesper

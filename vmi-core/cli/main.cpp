@@ -67,6 +67,18 @@ void add_inspect_command(CLI::App& app) {
     command->callback([options] { inspect(*options); });
 }
 
+void add_recover_command(CLI::App& app) {
+    const auto options = std::make_shared<RecoverOptions>();
+    CLI::App* command =
+        app.add_subcommand("recover", "Free and clean a guest that a dead vesperd left behind");
+    CLI::App* which = command->add_option_group("What to recover")->require_option(1);
+    which->add_option("GUEST", options->guest, "A running guest's name or UUID");
+    which->add_flag("--all")->description("Every guest that needs it");
+    command->add_option("--state", options->state, "vesperd's folder of journals")
+        ->capture_default_str();
+    command->callback([options] { recover_guests(*options); });
+}
+
 int run(int argc, char** argv) {
     CLI::App app("Vesper protects applications in Xen guests, from outside the guest.", "vesper");
     app.set_version_flag("--version", VESPER_VERSION);
@@ -74,6 +86,7 @@ int run(int argc, char** argv) {
     add_policy_commands(app);
     add_profile_commands(app);
     add_inspect_command(app);
+    add_recover_command(app);
     try {
         app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {

@@ -1,22 +1,13 @@
-// vesperd: protects one guest until it is told to stop, or the guest does.
-#include <chrono>
-#include <csignal>
-#include <poll.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include "base/error.hpp"
-#include "base/files.hpp"
-#include "guest/session.hpp"
+#include "daemon/supervisor.hpp"
+#include "guest/recovery.hpp"
 
 namespace vesper {
 namespace {
-
-constexpr std::chrono::milliseconds check_interval{1000};
 
 struct Options {
     std::string guest;
@@ -24,106 +15,56 @@ struct Options {
     std::string profile = default_profiles;
     std::string alerts = "-";
     std::string counters;
+    std::string state = default_state;
     std::string agent = "on";
+    unsigned deadline = 5;
     int verbosity = 0;
 };
 
-// Signals wait here until the guest is in a state to be let go. That includes those of a closed
-// terminal or pipe, whose default action would leave the guest frozen.
-int take_signals() {
-    std::signal(SIGPIPE, SIG_IGN);
-    std::signal(SIGTSTP, SIG_IGN);
-    sigset_t signals;
-    sigemptyset(&signals);
-    for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1}) {
-        sigaddset(&signals, number);
-    }
-    sigprocmask(SIG_BLOCK, &signals, nullptr);
-    return signalfd(-1, &signals, SFD_CLOEXEC);
-}
-
-void save_counters(const Session& session, const std::string& path) {
-    try {
-        if (!path.empty()) {
-            replace_file(path, to_json(session.counters()));
-        }
-    } catch (const Error& error) {
-        spdlog::error("{}", error.what());
-    }
-}
-
-void serve(const Domain& domain, Session& session, const Options& options, int signals) {
-    auto next_check = std::chrono::steady_clock::now();
-    while (true) {
-        std::array<pollfd, 2> waits = {{{session.descriptor(), POLLIN, 0}, {signals, POLLIN, 0}}};
-        poll(waits.data(), waits.size(), check_interval.count());
-        if (const auto now = std::chrono::steady_clock::now(); now >= next_check) {
-            if (!domain.running()) {
-                return;
-            }
-            session.audit();
-            next_check = now + check_interval;
-        }
-        if (waits[0].revents != 0) {
-            session.serve();
-        }
-        if (signalfd_siginfo signal{};
-            waits[1].revents != 0 && read(signals, &signal, sizeof signal) > 0) {
-            if (signal.ssi_signo != SIGUSR1) {
-                return;
-            }
-            save_counters(session, options.counters);
-        }
-    }
-}
-
-void protect(const Options& options) {
-    const Policy policy = load_policy(options.policy);
-    Profiles profiles(options.profile);
-    AlertLog alerts(options.alerts);
+bool supervise(const Options& options) {
+    Settings settings{.policy = load_policy(options.policy),
+                      .profiles = Profiles(options.profile),
+                      .state = options.state,
+                      .agent = options.agent == "on",
+                      .deadline = std::chrono::seconds(options.deadline)};
+    const int alerts = open_alert_file(options.alerts);
     const Host host;
-    const Domain domain(host, host.find(options.guest));
-    domain.require_altp2m();
-    if (!policy.covers(domain.name(), domain.uuid())) {
-        throw Error("guest {}: {} does not cover it; add it to `guests` there", domain.name(),
-                    options.policy);
-    }
-
-    const int signals = take_signals();
-    {
-        GuestMemory memory(domain);
-        Session session(domain, memory, policy, profiles, alerts, options.agent == "on");
-        spdlog::info("guest {}: protected, with the agent {}", domain.name(),
-                     session.counters().agent ? "on" : "off");
-        save_counters(session, options.counters);
-        try {
-            serve(domain, session, options, signals);
-        } catch (const std::exception& error) {
-            if (domain.running()) {
-                alerts.raise_gap({domain.name(), domain.uuid()},
-                                 fmt::format("vesperd is stopping: {}", error.what()));
-                throw;
-            }
+    if (!options.guest.empty()) {
+        const DomainInfo guest = host.find(options.guest);
+        if (const std::string name = host.name_of(guest.id);
+            !settings.policy.covers(name, guest.uuid)) {
+            throw Error("guest {}: {} does not cover it; add it to `guests` there", name,
+                        options.policy);
         }
-        save_counters(session, options.counters);
+        settings.only = guest.id;
     }
-    spdlog::info("guest {}: {}", domain.name(), domain.running() ? "detached" : "it has stopped");
+    sweep_journals(host, settings.state);
+    const Signals signals; // Before there are threads, so that they block them too.
+    Output output(alerts, options.counters);
+    return Supervisor(host, settings, signals, output).run();
 }
 
 int run(int argc, char** argv) {
     Options options;
-    CLI::App app("Protects the programs that a policy names, in one Xen guest, from outside it.\n"
-                 "SIGTERM or Ctrl-C detaches and leaves the guest as it was.",
+    CLI::App app("Protects the programs that a policy names, in Xen guests, from outside them.\n"
+                 "SIGTERM or Ctrl-C detaches and leaves the guests as they were.",
                  "vesperd");
     app.set_version_flag("--version", VESPER_VERSION);
-    app.add_option("--guest", options.guest, "The guest's name or UUID")->required();
     app.add_option("--policy", options.policy, "The YAML policy")->required();
+    app.add_option("--guest", options.guest,
+                   "Protect only the running guest with this name or UUID, and end when it does")
+        ->check([](const std::string& name) { return name.empty() ? "it is empty" : ""; });
     app.add_option("--profile", options.profile,
-                   "The ISF profile of the guest's kernel, or a folder of imported ones")
+                   "A folder of imported profiles, or the ISF profile of the guests' kernel")
         ->capture_default_str();
     app.add_option("--alerts", options.alerts, "Append alerts here, not to standard output");
     app.add_option("--counters", options.counters,
-                   "Write counters here once attached, on SIGUSR1, and at the end");
+                   "Write counters here when a guest is attached or let go, and on SIGUSR1");
+    app.add_option("--state", options.state, "The folder of journals")->capture_default_str();
+    app.add_option("--deadline", options.deadline,
+                   "Replace a worker that stalls for this many seconds")
+        ->check(CLI::Range(1, 600))
+        ->capture_default_str();
     app.add_option("--agent", options.agent, "Filter page-table writes inside the guest")
         ->check(CLI::IsMember({"on", "off"}))
         ->capture_default_str();
@@ -135,8 +76,7 @@ int run(int argc, char** argv) {
     }
     spdlog::set_level(
         spdlog::level::level_enum(std::max(0, spdlog::level::info - options.verbosity)));
-    protect(options);
-    return 0;
+    return supervise(options) ? 0 : 1;
 }
 
 } // namespace
@@ -144,8 +84,7 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
     try {
-        spdlog::set_default_logger(spdlog::stderr_logger_st("vesperd"));
-        spdlog::set_pattern("%n: %l: %v");
+        vesper::send_log_to(vesper::line_writer(STDERR_FILENO));
         return vesper::run(argc, argv);
     } catch (const std::exception& error) {
         spdlog::error("{}", error.what());

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstring>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -52,6 +53,17 @@ Journal* map_journal(int file, const std::string& path) {
 std::string JournalFile::path_of(const std::string& folder, const std::string& uuid,
                                  uint32_t domain) {
     return fmt::format("{}/{}.{}.journal", folder, uuid, domain);
+}
+
+bool JournalFile::is_name(const std::string& name) {
+    return fnmatch("*-*-*-*-*.[1-9]*.journal", name.c_str(), 0) == 0;
+}
+
+bool JournalFile::abandoned(const std::string& folder, const std::string& uuid, uint32_t domain) {
+    const int file = open(path_of(folder, uuid, domain).c_str(), O_RDONLY | O_CLOEXEC);
+    const bool free = file >= 0 && flock(file, LOCK_SH | LOCK_NB) == 0;
+    close(file);
+    return free;
 }
 
 JournalFile::JournalFile(const std::string& folder, const std::string& uuid, uint32_t domain)

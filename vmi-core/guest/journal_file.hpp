@@ -22,6 +22,9 @@ public:
     Journal& journal() { return *journal_; }
 
     static std::string path_of(const std::string& folder, const std::string& uuid, uint32_t domain);
+    static bool is_name(const std::string& name);
+    // Whether there is one that no process has.
+    static bool abandoned(const std::string& folder, const std::string& uuid, uint32_t domain);
 
 private:
     std::string path_;

@@ -1,12 +1,14 @@
 #include "guest/recovery.hpp"
 
 #include <cstring>
+#include <filesystem>
 
 #include <spdlog/spdlog.h>
 
 #include "agent/placed_gate.hpp"
 #include "base/error.hpp"
 #include "guest/drain.hpp"
+#include "guest/journal_file.hpp"
 #include "memory/patches.hpp"
 #include "trap/debts.hpp"
 #include "trap/faults.hpp"
@@ -34,7 +36,7 @@ void close_ways_in(const Domain& domain) {
 void finish_store(const Domain& domain, GuestMemory& memory) {
     Journal& journal = domain.journal();
     if (const auto store = inherit_debts(journal, memory)) {
-        spdlog::debug("guest {}: finishing a store that was left half done", domain.name());
+        spdlog::info("guest {}: finishing a store that was left half done", domain.name());
         const Gfn frame = frame_of(store->answer);
         if (!store->answer) { // So that the instruction faults again.
             views::set(domain, VESPER_GUEST_VIEW, frame_of(store->entry), Access::r);
@@ -85,14 +87,14 @@ void let_through(const Domain& domain, GuestMemory& memory, Event& event) {
 
 } // namespace
 
-void recover(const Domain& domain, GuestMemory& memory, std::optional<Domain::Pause>& pause) {
+void recover(const Domain& domain, GuestMemory& memory) {
     Journal& journal = domain.journal();
     // The guest may still be paused in the middle of a change, so this comes before it runs.
     if (journal.ring == Journal::Ring::open) {
         close_ways_in(domain);
         Monitor::await_answers(domain);
     }
-    pause.emplace(domain);
+    std::optional<Domain::Pause> pause(domain);
     if (journal.ring != Journal::Ring::closed) {
         std::optional<Monitor> monitor;
         try {
@@ -118,6 +120,25 @@ void recover(const Domain& domain, GuestMemory& memory, std::optional<Domain::Pa
     Annex::undo(domain);
     if (journal.ring != Journal::Ring::closed) {
         throw Error("guest {}: its event ring cannot be taken over; restart it", domain.name());
+    }
+}
+
+void sweep_journals(const Host& host, const std::string& folder) {
+    // Files first, or one might be made for a domain that we have not listed.
+    std::set<std::filesystem::path> files;
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+        if (JournalFile::is_name(entry.path().filename())) {
+            files.insert(entry.path());
+        }
+    }
+    for (const DomainInfo& guest : host.guests()) {
+        if (!guest.dying) {
+            files.erase(JournalFile::path_of(folder, guest.uuid, guest.id));
+        }
+    }
+    for (const auto& file : files) {
+        std::filesystem::remove(file, ignored);
     }
 }
 

@@ -8,14 +8,21 @@
 namespace vesper {
 namespace {
 
+// Until a kernel has processes, it may still be rewriting its code and starting its CPUs.
 std::unique_ptr<System> find_system_in(const Domain& domain, Profiles& profiles,
-                                       PhysicalMemory& memory, AlertLog& alerts) {
+                                       PhysicalMemory& memory) {
     const std::vector<CpuState> cpus = domain.cpus();
     try {
-        return find_system(profiles, memory, cpus);
+        auto system = find_system(profiles, memory, cpus);
+        if (system->processes().empty()) {
+            throw NotBooted("its kernel has no processes; wait until it has booted");
+        }
+        return system;
+    } catch (const NotBooted&) {
+        throw;
+    } catch (const GuestFault& fault) {
+        throw NotBooted("its kernel cannot be read: {}", fault.what());
     } catch (const Error& error) {
-        alerts.raise_gap({domain.name(), domain.uuid()},
-                         fmt::format("the guest is unprotected: {}", error.what()));
         throw Error("guest {} is unprotected: {}", domain.name(), error.what());
     }
 }
@@ -33,8 +40,8 @@ Lease::MakeView hidden_view(Altp2m& altp2m) {
 Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy,
                  Profiles& profiles, AlertLog& alerts, bool use_agent)
     : domain_(domain), alerts_(alerts), memory_(memory), pause_(std::in_place, domain),
-      system_(find_system_in(domain, profiles, memory_, alerts)), monitor_(domain),
-      annex_(domain, memory_), altp2m_(domain),
+      system_(find_system_in(domain, profiles, memory_)), monitor_(domain), annex_(domain, memory_),
+      altp2m_(domain),
       agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_) : nullptr),
       rights_(altp2m_.guest_view()), mirror_(memory_, rights_, filter_of(agent_)),
       writer_(memory_, mirror_, filter_of(agent_), domain.journal()),
@@ -116,6 +123,7 @@ Counters Session::counters() const {
     }
     counters.alerts = alerts_.written();
     counters.alerts_folded = alerts_.folded();
+    counters.alerts_dropped = alerts_.dropped();
     counters.processes = processes_.size();
     counters.tables = mirror_.table_count();
     return counters;

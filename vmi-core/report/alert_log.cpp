@@ -1,56 +1,38 @@
-#include <cerrno>
-#include <cstring>
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <spdlog/spdlog.h>
-
-#include "base/error.hpp"
 #include "report/alerts.hpp"
 
 namespace vesper {
 namespace {
 
-constexpr auto fold_window = std::chrono::seconds(10);
 constexpr size_t remembered_limit = 4096;
+constexpr std::hash<std::string_view> digest_of;
 
 } // namespace
-
-AlertLog::AlertLog(const std::string& path)
-    : path_(path), file_(path == "-" ? dup(STDOUT_FILENO)
-                                     : open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
-                                            S_IRUSR | S_IWUSR | S_IRGRP)) {
-    if (file_ < 0) {
-        throw Error("{}: cannot write alerts there: {}", path, std::strerror(errno));
-    }
-}
-
-AlertLog::~AlertLog() {
-    close(file_);
-}
 
 void AlertLog::raise(const GuestName& guest, const Alert& alert) {
     const Act& act = alert.act;
     const uint32_t source = act.source ? act.source->pid : alert.process.pid;
     if (!repeats({alert.process.pid, alert.verdict.protection, act.address ? Act::Kind{} : act.kind,
-                  alert.verdict.action, page_of(act.address), source, alert.process.executable})) {
+                  alert.verdict.action, page_of(act.address), source,
+                  digest_of(alert.process.executable)}) &&
+        !floods(guest, source, {alert.app, act.kind, alert.verdict.action})) {
         write(to_ecs(guest, alert, std::chrono::system_clock::now()));
     }
 }
 
 void AlertLog::raise_gap(const GuestName& guest, std::string_view cause) {
-    if (!repeats({0, {}, {}, Action::allow, {}, 0, std::string(cause)})) {
+    if (!repeats({0, {}, {}, Action::allow, {}, 0, digest_of(cause)}) &&
+        !floods(guest, std::nullopt, {})) {
         write(gap_to_ecs(guest, cause, std::chrono::system_clock::now()));
     }
 }
 
 bool AlertLog::repeats(const Key& key) {
-    const auto now = std::chrono::steady_clock::now();
+    const auto now = clock_();
     if (recent_.size() == remembered_limit) {
         recent_.clear();
     }
     const auto [seen, added] = recent_.try_emplace(key, now);
-    if (!added && now - seen->second < fold_window) {
+    if (!added && now - seen->second < window) {
         folded_++;
         return true;
     }
@@ -58,14 +40,35 @@ bool AlertLog::repeats(const Key& key) {
     return false;
 }
 
-// A full disk must not end protection. The log gets what the file would not take.
-void AlertLog::write(const std::string& line) {
-    const std::string text = line + '\n';
-    if (::write(file_, text.data(), text.size()) == ssize_t(text.size())) {
-        written_++;
-    } else {
-        spdlog::error("{}: cannot write this alert: {}", path_, line);
+bool AlertLog::floods(const GuestName& guest, std::optional<uint32_t> source, const Sort& sort) {
+    tick(guest);
+    const bool first = budget_.sorts.insert(sort).second;
+    if (!first &&
+        ((source && budget_.all >= guest_limit) || budget_.by_source[source] >= process_limit)) {
+        folded_++;
+        budget_.exceeded++;
+        return true;
     }
+    budget_.all++;
+    budget_.by_source[source]++;
+    return false;
+}
+
+void AlertLog::tick(const GuestName& guest) {
+    if (clock_() - budget_.since >= window) {
+        flush(guest);
+    }
+}
+
+void AlertLog::flush(const GuestName& guest) {
+    if (budget_.exceeded > 0) {
+        write(loss_to_ecs(guest, Loss::folded, budget_.exceeded, std::chrono::system_clock::now()));
+    }
+    budget_ = {.since = clock_()};
+}
+
+void AlertLog::write(const std::string& line) {
+    (sink_(line) ? written_ : dropped_)++;
 }
 
 } // namespace vesper

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "facts/facts.hpp"
@@ -26,35 +28,61 @@ using WallTime = std::chrono::system_clock::time_point;
 // One line, with no newline. Guest strings may hold any bytes.
 std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time);
 std::string gap_to_ecs(const GuestName& guest, std::string_view cause, WallTime time);
+// Protection is back after a gap of this length.
+std::string resumption_to_ecs(const GuestName& guest, std::string_view cause,
+                              std::chrono::nanoseconds length, WallTime time);
+enum class Loss { folded, dropped };
+std::string loss_to_ecs(const GuestName& guest, Loss loss, uint64_t count, WallTime time);
 
-// Appends alerts to a file.
+// One guest's alerts, with repeats and floods folded.
 class AlertLog {
 public:
-    // "-" is standard output.
-    explicit AlertLog(const std::string& path);
-    ~AlertLog();
-    AlertLog(const AlertLog&) = delete;
-    AlertLog& operator=(const AlertLog&) = delete;
+    // Takes a line without waiting, or returns false.
+    using Sink = std::function<bool(const std::string&)>;
+    using Time = std::chrono::steady_clock::time_point;
+    explicit AlertLog(Sink sink, std::function<Time()> clock = std::chrono::steady_clock::now)
+        : sink_(std::move(sink)), clock_(std::move(clock)) {}
 
-    // A loop that writes byte after byte is one attack. So an alert is only counted if, within ten
-    // seconds, its process has had the same verdict on the same page from the same source.
+    static constexpr std::chrono::seconds window{10};
+    // How many are written in each window, beyond the first for each app, act and action. Gaps
+    // count as one process's, and no other's flood crowds them out.
+    static constexpr unsigned process_limit = 100;
+    static constexpr unsigned guest_limit = 1000;
+
+    // A loop that writes byte after byte is one attack. So an alert is only counted if, within the
+    // window, its process has had the same verdict on the same page from the same source.
     void raise(const GuestName& guest, const Alert& alert);
     // Something may have gone unchecked.
     void raise_gap(const GuestName& guest, std::string_view cause);
 
+    // Each tells how many alerts were past the limits: once the window is over, or now.
+    void tick(const GuestName& guest);
+    void flush(const GuestName& guest);
+
     uint64_t written() const { return written_; }
     uint64_t folded() const { return folded_; }
+    uint64_t dropped() const { return dropped_; }
 
 private:
-    using Key = std::tuple<uint32_t, Protection, Act::Kind, Action, Va, uint32_t, std::string>;
+    using Key = std::tuple<uint32_t, Protection, Act::Kind, Action, Va, uint32_t, size_t>;
+    using Sort = std::tuple<std::string, Act::Kind, Action>;
     bool repeats(const Key& key);
+    bool floods(const GuestName& guest, std::optional<uint32_t> source, const Sort& sort);
     void write(const std::string& line);
 
-    std::string path_;
-    int file_;
-    std::map<Key, std::chrono::steady_clock::time_point> recent_;
+    Sink sink_;
+    std::function<Time()> clock_;
+    std::map<Key, Time> recent_;
+    struct {
+        Time since;
+        std::set<Sort> sorts;
+        std::map<std::optional<uint32_t>, unsigned> by_source;
+        unsigned all = 0;
+        uint64_t exceeded = 0;
+    } budget_;
     uint64_t written_ = 0;
     uint64_t folded_ = 0;
+    uint64_t dropped_ = 0;
 };
 
 } // namespace vesper

@@ -3,9 +3,16 @@
 #include <nlohmann/json.hpp>
 
 namespace vesper {
+namespace {
 
-std::string to_json(const Counters& c) {
-    const nlohmann::ordered_json json = {
+using Json = nlohmann::ordered_json;
+
+Json numbers_of(const GuestStatus& guest) {
+    const Counters& c = guest.counters;
+    return {
+        {"protected", guest.is_protected},
+        {"worker", guest.worker},
+        {"restarts", guest.restarts},
         {"agent", c.agent},
         {"appliance_events", c.walker + c.irrelevant + c.relevant + c.forwarded + c.stepped},
         {"appliance_walker", c.walker},
@@ -23,11 +30,26 @@ std::string to_json(const Counters& c) {
         {"frames_renewed", c.frames_renewed},
         {"alerts", c.alerts},
         {"alerts_folded", c.alerts_folded},
+        {"alerts_dropped", c.alerts_dropped},
         {"processes_protected", c.processes_started},
         {"processes_now", c.processes},
         {"tables_now", c.tables},
     };
-    return json.dump(2) + '\n';
+}
+
+} // namespace
+
+std::string to_json(const GuestStatus& guest) {
+    return numbers_of(guest).dump(2) + '\n';
+}
+
+std::string to_json(const std::vector<GuestStatus>& guests) {
+    Json all = Json::object();
+    for (const GuestStatus& guest : guests) {
+        all[guest.uuid] = {{"name", guest.name}, {"reason", guest.reason}};
+        all[guest.uuid].update(numbers_of(guest));
+    }
+    return all.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
 }
 
 } // namespace vesper

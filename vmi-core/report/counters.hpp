@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace vesper {
 
@@ -27,11 +28,24 @@ struct Counters {
 
     uint64_t alerts = 0;
     uint64_t alerts_folded = 0;
+    uint64_t alerts_dropped = 0;
     uint64_t processes_started = 0;
     uint64_t processes = 0;
     uint64_t tables = 0;
 };
 
-std::string to_json(const Counters& counters);
+struct GuestStatus {
+    std::string name;
+    std::string uuid;
+    bool is_protected = false;
+    std::string reason; // If it is not.
+    int worker = 0;
+    uint64_t restarts = 0;
+    Counters counters;
+};
+
+// One guest's numbers alone; and every guest's, with its name, by UUID.
+std::string to_json(const GuestStatus& guest);
+std::string to_json(const std::vector<GuestStatus>& guests);
 
 } // namespace vesper

@@ -82,7 +82,21 @@ Json record(const GuestName& guest, const std::string& message, WallTime time) {
             {"host", {{"name", guest.name}, {"id", guest.uuid}}}};
 }
 
-std::string line_of(const Json& json) {
+// A guest can make a path of any length, and must not get an alert dropped for its size.
+void clip(Json& json) {           // NOLINT(misc-no-recursion): as deep as our own records.
+    constexpr size_t kept = 4096; // At each end.
+    if (json.is_structured()) {
+        for (Json& part : json) {
+            clip(part);
+        }
+    } else if (auto* text = json.get_ptr<std::string*>();
+               text != nullptr && text->size() > 2 * kept) {
+        text->replace(kept, text->size() - 2 * kept, "[...]");
+    }
+}
+
+std::string line_of(Json json) {
+    clip(json);
     return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
@@ -122,14 +136,36 @@ std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time) {
     if (act.instruction) {
         details["source"]["instruction"] = hex(act.instruction.value);
     }
-    return line_of(json);
+    return line_of(std::move(json));
 }
 
 std::string gap_to_ecs(const GuestName& guest, std::string_view cause, WallTime time) {
     Json json = record(guest, fmt::format("protection may have a gap: {}", cause), time);
     json["event"]["action"] = "degraded";
     json["event"]["reason"] = cause;
-    return line_of(json);
+    return line_of(std::move(json));
+}
+
+std::string resumption_to_ecs(const GuestName& guest, std::string_view cause,
+                              std::chrono::nanoseconds length, WallTime time) {
+    const double seconds = std::chrono::duration<double>(length).count();
+    Json json = record(
+        guest, fmt::format("protection resumed after a gap of {:.3f} s: {}", seconds, cause), time);
+    json["event"]["action"] = "resumed";
+    json["event"]["reason"] = cause;
+    json["event"]["duration"] = length.count();
+    return line_of(std::move(json));
+}
+
+std::string loss_to_ecs(const GuestName& guest, Loss loss, uint64_t count, WallTime time) {
+    const bool folded = loss == Loss::folded;
+    Json json = record(guest,
+                       folded ? fmt::format("a flood: {} more alerts were only counted", count)
+                              : fmt::format("{} alerts so far could not be written", count),
+                       time);
+    json["event"]["action"] = folded ? "folded" : "dropped";
+    json["vesper"]["count"] = count;
+    return line_of(std::move(json));
 }
 
 } // namespace vesper

@@ -54,7 +54,8 @@ void Domain::keep_journal(Journal& journal) {
 
 // A balloon lowers the limit, but takes its frames from anywhere.
 void Domain::lay_out_ram(uint64_t limit) {
-    const uint64_t most = std::strtoull(host_.read(id_, "memory/static-max").c_str(), nullptr, 10);
+    const std::string kib = host_.read(id_, "memory/static-max").value_or("");
+    const uint64_t most = std::strtoull(kib.c_str(), nullptr, 10);
     ram_pages_ = std::max(limit, most / kib_per_page + toolstack_slack);
     ram_ = {{Gfn{0}, std::min(Gfn{ram_pages_}, firmware_frames)}, {firmware_frames, four_gib}};
     // What does not fit under the PCI hole, which is 3 GiB at most, is moved above 4 GiB.
@@ -77,7 +78,11 @@ void Domain::require_altp2m() const {
         throw Error("guest {}: altp2m is {}; set altp2m=\"external\" in its config and restart it",
                     name_, mode == XEN_ALTP2M_disabled ? "off" : "open to the guest's kernel");
     }
-    if (active) {
+    require_no_monitor();
+}
+
+void Domain::require_no_monitor() const {
+    if (bool active = false; xc_altp2m_get_domain_state(xc(), id_, &active) == 0 && active) {
         throw Error("guest {}: another monitor is using its altp2m views; stop that monitor, or "
                     "restart the guest if it has died",
                     name_);

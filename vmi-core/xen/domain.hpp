@@ -21,6 +21,7 @@ public:
 
     // Throws unless Xen will let us protect it.
     void require_altp2m() const;
+    void require_no_monitor() const;
 
     const std::string& name() const { return name_; }
     const std::string& uuid() const { return uuid_; }

@@ -46,6 +46,7 @@ std::vector<DomainInfo> Host::guests() const {
             all.push_back(
                 {.id = info.domain,
                  .uuid = uuid_of(info),
+                 .dying = (state & XEN_DOMINF_dying) != 0,
                  .running = state == 0,
                  .has_run = info.cpu_time != 0,
                  .suspended = state == XEN_DOMINF_shutdown && reason == SHUTDOWN_suspend});
@@ -63,11 +64,11 @@ DomainInfo Host::find(const std::string& name) const {
     throw Error("no running guest is called {:?}; `xl list` shows their names", name);
 }
 
-std::string Host::read(uint32_t id, std::string_view key) const {
+std::optional<std::string> Host::read(uint32_t id, std::string_view key) const {
     const std::string path = fmt::format("/local/domain/{}/{}", id, key);
     const std::unique_ptr<char, void (*)(void*)> value(
         static_cast<char*>(xs_read(store(), XBT_NULL, path.c_str(), nullptr)), std::free);
-    return value ? value.get() : "";
+    return value ? std::optional<std::string>(value.get()) : std::nullopt;
 }
 
 } // namespace vesper

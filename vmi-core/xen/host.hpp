@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,7 @@ namespace vesper {
 struct DomainInfo {
     uint32_t id = 0;
     std::string uuid;
+    bool dying = false;
     bool running = false;   // Not shut down or dying. It may be paused.
     bool has_run = false;   // Until then, the toolstack may still be building or restoring it.
     bool suspended = false; // It is being saved, and may yet go on.
@@ -26,15 +28,15 @@ public:
 
     // All but dom0.
     std::vector<DomainInfo> guests() const;
-    std::string name_of(uint32_t id) const { return read(id, "name"); }
+    std::string name_of(uint32_t id) const { return read(id, "name").value_or(""); }
     // The running guest with this name or UUID.
     DomainInfo find(const std::string& name) const;
 
     // For the rest of this folder.
     xc_interface_core* xc() const { return xc_.get(); }
     xs_handle* store() const { return store_.get(); }
-    // One of a guest's keys in XenStore. Empty if there is none.
-    std::string read(uint32_t id, std::string_view key) const;
+    // One of a guest's keys in XenStore.
+    std::optional<std::string> read(uint32_t id, std::string_view key) const;
 
 private:
     std::unique_ptr<xc_interface_core, int (*)(xc_interface_core*)> xc_;

@@ -146,16 +146,17 @@ def boot(
     files: Mapping[str, Path],
     vcpus: int = 1,
     seed: int = 1,
+    name: str = DOMAIN,
 ) -> Iterator[NtGuest]:
     """Beside the Linux guest. The kernel starts only the first vCPU."""
     dlls = ("ntdll.dll", "kernel32.dll")
     files = {f"C:\\Windows\\System32\\{name}": image.PARTS / name for name in dlls} | dict(files)
     laid_out = image.build(Profile(profile), files, kva_shadow, seed)
-    config = CONFIG.format(name=DOMAIN, megabytes=image.MEMORY >> 20, vcpus=vcpus).encode()
+    config = CONFIG.format(name=name, megabytes=image.MEMORY >> 20, vcpus=vcpus).encode()
     lab.dom0.put(
         {"/bin/ntctl": image.PARTS / "ntctl", "/tmp/nt.elf": laid_out.file, "/tmp/nt.cfg": config}
     )
-    domain = int(lab.dom0.check(f"xl create -q /tmp/nt.cfg; xl domid {DOMAIN}"))
+    domain = int(lab.dom0.check(f"xl create -q /tmp/nt.cfg; xl domid {name}"))
     try:
         guest = NtGuest(lab, domain, laid_out, files)
         guest.free_frames()  # Waits until the kernel is up.

@@ -1,0 +1,33 @@
+"""Xen's own word on a guest, and what other tools in dom0 may do to one."""
+
+import json
+
+from lab.host import BUILD
+from lab.machine import Lab
+
+
+class Probe:
+    def __init__(self, lab: Lab, guest: str) -> None:
+        self._dom0 = lab.dom0
+        lab.dom0.put({"/bin/xen-probe": BUILD / "tests/lab/xen-probe"})
+        self.domain = int(lab.dom0.check(f"xl domid {guest}"))
+
+    def state(self) -> dict[str, int]:
+        """All that a monitor could leave behind."""
+        return dict(json.loads(self._ask("state")))
+
+    def digest(self, frames: range) -> int:
+        return int(self._ask(f"digest {frames.start} {len(frames)}"))
+
+    def frame_at(self, address: int) -> int:
+        """Zero if the first vCPU has nothing mapped there."""
+        return int(self._ask(f"translate {address}"))
+
+    def log_dirty(self, on: bool) -> None:
+        self._ask(f"log-dirty {int(on)}")
+
+    def give_every_right(self, frames: range) -> None:
+        self._ask(f"reset {frames.start} {len(frames)}")
+
+    def _ask(self, words: str) -> str:
+        return self._dom0.check(f"xen-probe {self.domain} {words}")

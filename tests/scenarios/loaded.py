@@ -1,0 +1,98 @@
+"""Either guest under a load that checks its own memory, for the scenarios that stop vesperd."""
+
+import json
+from contextlib import contextmanager
+
+from lab import daemon, nt, profile
+from lab.machine import GUEST
+from lab.xen import Probe
+from scenarios import harness, windows
+
+BLOCKED = {("exploit", "blocked")}
+GATE = 0xFFFFFE00001FF000  # The last page beside Linux's IDT.
+
+
+class LoadedLinux:
+    name = GUEST
+    policy = harness.POLICY
+    command = daemon.COMMAND
+
+    def __init__(self, lab):
+        self.lab = lab
+        self.probe = Probe(lab, GUEST)
+        symbols = json.loads(profile.full(lab).read_text())["symbols"]
+        start = int(lab.guest.check("grep 'Kernel code' /proc/iomem").split("-")[0], 16)
+        self.code, self.idt = (
+            range(*((start + address - profile.LINKED_TEXT) // 4096 for address in span))
+            for span in (
+                (profile.LINKED_TEXT, symbols["_etext"]["address"] + 4095),
+                (symbols["idt_table"]["address"], symbols["idt_table"]["address"] + 4096),
+            )
+        )
+
+    def kernel(self):
+        return self.probe.digest(self.code), self.probe.digest(self.idt), self.probe.frame_at(GATE)
+
+    def keep_busy(self):
+        self.lab.guest.check(
+            "cd /work; [ ! -e /tmp/load ] || exit 0; rm -f /tmp/stop /tmp/stopped\n"
+            "(until [ -e /tmp/stop ]; do\n"
+            "    for route in churn spawn reload swap-imports; do\n"
+            "        kill/standin ordinary $route || echo $route failed with $?\n"
+            "    done\n"
+            "done; touch /tmp/stopped) > /tmp/load 2>&1 &"
+        )
+
+    def finish(self):
+        """Ends the load, and checks it and the kernel."""
+        output = self.lab.guest.check(
+            "touch /tmp/stop; until [ -e /tmp/stopped ]; do sleep 0.1; done\n"
+            "cat /tmp/load; rm /tmp/load"
+        )
+        assert set(output.splitlines()) == {"effect"}
+        assert harness.kernel_complaints(self.lab) == []
+
+    def attack(self):
+        return self.lab.guest.check("/work/block/standin exploit heap").splitlines()[0]
+
+
+class LoadedWindows:
+    name = nt.DOMAIN
+    policy = windows.POLICY
+    command = windows.COMMAND
+
+    def __init__(self, lab, guest):
+        self.lab, self.guest = lab, guest
+        self.probe = Probe(lab, nt.DOMAIN)
+        self._job = None
+        guest.load_driver(windows.DRIVER)
+
+    def kernel(self):
+        return self.guest.integrity_ok(), self.guest.free_frames()
+
+    def keep_busy(self):
+        if self._job and self.guest.output(self._job):
+            self._collect()
+        self._job = self._job or self.guest.start(f"{windows.standin('kill')} ordinary churn 400")
+
+    def _collect(self):
+        assert self.guest.wait(self._job) == nt.Result(0, "effect\n")
+        self._job = None
+
+    def finish(self):
+        self._collect()
+        assert self.guest.integrity_ok()
+
+    def attack(self):
+        return self.guest.run(f"{windows.standin('block')} exploit private").text.splitlines()[0]
+
+
+@contextmanager
+def loaded(kind):
+    """On a machine of its own. "smp" is Linux with several vCPUs."""
+    if kind == "windows":
+        with windows.bare_host() as lab, windows.booted(lab) as guest:
+            yield LoadedWindows(lab, guest)
+    else:
+        with harness.prepared_lab(vcpus=4 if kind == "smp" else 1) as lab:
+            yield LoadedLinux(lab)

@@ -1,0 +1,217 @@
+"""Every way of stopping vesperd or a worker, at any moment and under load."""
+
+import random
+import re
+import struct
+from contextlib import contextmanager
+
+import pytest
+
+from lab import daemon
+from lab.host import BUILD, ROOT
+from scenarios import windows
+from scenarios.loaded import loaded
+
+ANY, STORE_HALF_DONE, IN_DEBT, PAUSED, RING_CHANGING = range(1, 6)  # As in tests/lab/fuse.cpp.
+SEED = 20
+WORKER = "$(pidof vesperd-worker)"
+
+
+def until(condition):
+    return f"\nuntil {condition}; do sleep 0.1; done\n"
+
+
+@pytest.fixture(scope="module", params=["linux", "windows"])
+def machine(request):
+    with loaded(request.param) as guest:
+        guest.lab.dom0.put(
+            {
+                "/lib/fuse.so": BUILD / "tests/lab/fuse.so",
+                "/bin/vesper": BUILD / "vmi-core/vesper",
+                "/tmp/fuse": bytes(64),
+            }
+        )
+        # The first monitor of any kind takes the page that Xen had set aside for its ring, and the
+        # first change to a frame's rights splits the host's own table.
+        guest.keep_busy()
+        run = Run(guest, agent=True)
+        assert guest.attack() == "no effect"
+        run.vesperd.stop()
+        guest.finish()
+        yield guest
+
+
+@contextmanager
+def left_as_it_was(guest):
+    dom0 = guest.lab.dom0
+    before = guest.probe.state(), guest.kernel()
+    assert (before[0]["views"], before[0]["ring"], before[0]["paused"]) == (0, 0, 0)
+    guest.keep_busy()
+    yield
+    guest.finish()
+    assert guest.attack() == "effect"
+    assert (guest.probe.state(), guest.kernel()) == before
+    assert dom0.check("ls /run/vesper; pidof vesperd vesperd-worker || true") == ""
+
+
+class Run:
+    """One vesperd, whose workers come and go."""
+
+    def __init__(self, guest, agent, options=""):
+        self.guest, self.dom0 = guest, guest.lab.dom0
+        command = f"env LD_PRELOAD=/lib/fuse.so {guest.command} {options}"
+        self.vesperd = daemon.Daemon(guest.lab, guest.policy.encode(), agent, command)
+        self.restarts = 0
+        self.gaps = []
+
+    def light(self, *fuses):
+        words = b"".join(struct.pack("<2Q", *fuse) for fuse in fuses).ljust(64, b"\0")
+        self.dom0.check("dd of=/tmp/fuse bs=64 conv=notrunc 2> /dev/null", words)
+
+    def resumes(self, endings, script=""):
+        """After the script, that many workers end, and then the next protects. Returns why."""
+        self.restarts += endings
+        self.dom0.check(
+            script
+            + until(
+                f"tr -d ' \\n' < /tmp/counters | grep -q 'true,[^,]*,.restarts.:{self.restarts},'"
+                " || [ -e /tmp/status ]"
+            )
+        )
+        assert self.guest.attack() == "no effect"
+        events = [alert["event"] for alert in self.vesperd.new_alerts()]
+        events = [event for event in events if event["action"] != "killed"]
+        assert [event["action"] for event in events if event["action"] != "blocked"] == [
+            *["degraded"] * endings,
+            "resumed",
+        ]
+        assert events[-1]["action"] == "blocked"
+        (resumed,) = (event for event in events if event["action"] == "resumed")
+        assert resumed["duration"] > 0
+        self.gaps.append(resumed["duration"] / 1e9)
+        self.guest.keep_busy()
+        return resumed["reason"]
+
+    def footprint(self):
+        """The supervisor's open files and mappings."""
+        return self.dom0.check("cd /proc/$(cat /tmp/pid); ls fd | wc -l; wc -l < maps").split()
+
+    def log(self):
+        return self.dom0.check("cat /tmp/log")
+
+
+def test_attaching_and_detaching_again_and_again(machine, soak, record_property):
+    chance = random.Random(SEED)
+    cycles = 100 if soak else 2
+    with left_as_it_was(machine):
+        for cycle in range(cycles):
+            run = Run(machine, agent=cycle % 4 != 1)
+            machine.lab.dom0.check(f"sleep {chance.uniform(0, 0.3):.3f}")
+            machine.keep_busy()
+            assert run.vesperd.counters()["exits"] > 0
+            assert run.vesperd.new_alerts() == []
+            run.vesperd.stop(("TERM", "INT")[cycle % 2])
+        # A signal may also come while it attaches.
+        for signal in ("TERM", "INT") * (5 if soak else 1):
+            machine.lab.dom0.check(
+                f"({until('pidof vesperd-worker')} sleep {chance.uniform(0, 0.4):.3f}\n"
+                f"kill -{signal} $(cat /tmp/pid)) &\n"
+                f"sh -c 'echo $$ > /tmp/pid; exec {machine.command}'"
+            )
+    record_property("cycles", cycles)
+
+
+def random_ending(run, chance):
+    """Returns how many workers it killed."""
+    delay = f"sleep {chance.uniform(0, 0.2):.3f}; "
+    # Each later fuse catches a successor while it recovers or attaches.
+    later = [
+        chance.choice([(ANY, chance.randrange(1500)), (RING_CHANGING, chance.randrange(24))])
+        for _ in range(chance.randrange(3))
+    ]
+    match chance.randrange(4):
+        case 0:
+            run.resumes(1, f"{delay}kill -KILL {WORKER}")
+            return 1
+        case 1:  # While it detaches.
+            run.light(
+                (RING_CHANGING, 0) if chance.randrange(3) == 0 else (PAUSED, chance.randrange(40)),
+                *later,
+            )
+            run.resumes(1 + len(later), f"{delay}kill -TERM {WORKER} || true")
+        case _:
+            run.light((ANY, chance.randrange(400)), *later)
+            run.resumes(1 + len(later))
+    return 1 + len(later)
+
+
+@pytest.mark.parametrize("agent", [True, False], ids=["agent-on", "agent-off"])
+def test_a_worker_killed_at_any_moment_is_replaced(machine, agent, soak, record_property):
+    chance = random.Random(SEED + agent)
+    with left_as_it_was(machine):
+        run = Run(machine, agent)
+        # Were the store simply run again, the kernel would lose the entry that it took out.
+        run.light((STORE_HALF_DONE, 0))
+        assert run.resumes(1) == "its worker ended with SIGKILL"
+        assert "finishing a store that was left half done" in run.log()
+        kills, footprint = 1, run.footprint()
+        while kills < (25 if soak else 3):
+            kills += random_ending(run, chance)
+        assert run.footprint() == footprint
+        assert run.vesperd.verify() == []
+        run.vesperd.stop()
+    record_property("kills", kills)
+    record_property("gaps", sorted(run.gaps))
+
+
+def test_a_worker_that_stalls_or_is_told_to_stop_is_replaced(machine):
+    with left_as_it_was(machine):
+        run = Run(machine, True, "--deadline 2")
+        assert run.resumes(1, f"kill -STOP {WORKER}") == "its worker stalled"
+        assert 2 < run.gaps[0] < 5
+        assert run.resumes(1, f"kill -INT {WORKER}") == "its worker was told to stop"
+        # Workers do not outlive their supervisor.
+        run.dom0.check("kill -KILL $(cat /tmp/pid)" + until("! pidof vesperd-worker"))
+
+
+def test_a_guest_is_freed_when_no_daemon_is_left(machine):
+    service = (ROOT / "installer/vesperd.service").read_text()
+    (after_stop,) = re.findall("^ExecStopPost=(.*)", service, re.MULTILINE)
+    dom0 = machine.lab.dom0
+    kill_all = f"kill -STOP $(cat /tmp/pid); kill -KILL {WORKER} $(cat /tmp/pid); sleep 0.5\n"
+    with left_as_it_was(machine):
+        Run(machine, True)
+        refused = dom0.run(f"vesper recover {machine.name}")
+        assert (refused.status, b"still has it" in refused.stderr) == (1, True)
+        dom0.check(kill_all)
+
+        # The next vesperd needs no help, and tells of the gap.
+        run = Run(machine, True)
+        assert run.resumes(0) == "an earlier vesperd died"
+        assert run.gaps[0] > 0.5
+        dom0.check(kill_all)
+        assert machine.probe.state()["views"] == 1
+        assert f"guest {machine.name}: recovered" in dom0.check(after_stop)
+        assert "nothing to recover" in dom0.check(f"vesper recover {machine.name}")
+
+
+@pytest.mark.parametrize("machine", ["windows"], indirect=True)
+def test_a_kernel_call_that_was_being_followed_returns_without_us(machine):
+    guest = machine.guest
+    before = machine.probe.state()
+    run = Run(machine, False)
+    pid = guest.start(f"{windows.standin('block')} exploit private --wait 60000")
+    run.light((IN_DEBT, 0))
+    guest.move_roots(pid)
+    run.resumes(1)
+    guest.kill(pid)
+    guest.wait(pid)
+
+    # To kill, the attacker's call is made to end the victim first, and must still fail.
+    run.light((IN_DEBT, 1))
+    attack = f"{windows.standin('free')} injection remote-thread {windows.standin('kill')}"
+    assert guest.run(attack).text.splitlines() == ["no effect", "call failed", "victim killed"]
+    run.resumes(1)
+    run.vesperd.stop()
+    machine.finish()
+    assert machine.probe.state() == before

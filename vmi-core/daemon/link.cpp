@@ -1,0 +1,76 @@
+#include "daemon/link.hpp"
+
+#include <cerrno>
+#include <cstring>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr int buffer_size = 2 << 20;
+constexpr int batch = 256; // So that one guest's flood leaves time for the others.
+
+} // namespace
+
+Link::Link() {
+    std::array<int, 2> ends{};
+    void* shared =
+        mmap(nullptr, sizeof(Vitals), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+        const int cause = errno;
+        munmap(shared, sizeof(Vitals));
+        throw Error("cannot start a worker: {}", std::strerror(cause));
+    }
+    vitals_ = new (shared) Vitals;
+    own_ = ends[0];
+    other_ = ends[1];
+    setsockopt(other_, SOL_SOCKET, SO_SNDBUFFORCE, &buffer_size, sizeof buffer_size);
+}
+
+Link::~Link() {
+    close(own_);
+    close(other_);
+    munmap(vitals_, sizeof(Vitals));
+}
+
+void Link::become_worker() {
+    own_ = dup2(std::exchange(other_, -1), STDERR_FILENO + 1);
+    closefrom(own_ + 1);
+    // Libraries print their complaints, and must not wait for a reader either.
+    dup2(own_, STDOUT_FILENO);
+    dup2(own_, STDERR_FILENO);
+}
+
+void Link::become_supervisor() {
+    close(std::exchange(other_, -1));
+}
+
+bool Link::send(Kind kind, std::string_view text) const {
+    const std::string message = char(kind) + std::string(text);
+    return ::send(own_, message.data(), message.size(), MSG_NOSIGNAL) >= 0;
+}
+
+bool Link::receive(const std::function<void(Kind, std::string)>& take) const {
+    for (int i = 0; i < batch; i++) {
+        const ssize_t size = recv(own_, nullptr, 0, MSG_PEEK | MSG_TRUNC);
+        if (size <= 0) {
+            return size < 0 && errno == EAGAIN;
+        }
+        std::string message(size, '\0');
+        recv(own_, message.data(), message.size(), 0);
+        if (uint8_t(message[0]) <= uint8_t(Kind::wake)) {
+            take(Kind(message[0]), message.substr(1));
+        } else if (const size_t end = message.find_last_not_of('\n'); end != std::string::npos) {
+            take(Kind::log, message.substr(0, end + 1));
+        }
+    }
+    return true;
+}
+
+} // namespace vesper

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string_view>
+
+#include "daemon/settings.hpp"
+#include "report/counters.hpp"
+
+namespace vesper {
+
+// What a worker shows of itself. It is in shared memory, so it outlasts the worker and gets through
+// however full the socket is.
+struct Vitals {
+    enum class Phase {
+        starting,
+        booting, // Waiting for the guest's kernel.
+        protecting,
+        // How it ended, if it did so by itself.
+        detached,
+        guest_stopped,
+        guest_suspending,
+        refused,
+        failed,
+    };
+    std::atomic<Phase> phase = Phase::starting;
+    std::array<char, 2048> reason{}; // For the last two.
+
+    std::atomic<uint64_t> beats = 0;
+    // When protection last held: under this worker or, until it has attached, a dead one.
+    std::atomic<Clock::time_point> protected_at{};
+    std::atomic<Clock::time_point> inherited_gap{};
+    std::atomic<Clock::time_point> attached_at{};
+    std::atomic<bool> saw_boot = false;
+
+    Counters counters;
+    std::atomic<uint64_t> requests_served = 0;
+};
+
+// Joins a worker to the supervisor. The worker never waits on it.
+class Link {
+public:
+    Link();
+    ~Link();
+    Link(const Link&) = delete;
+    Link& operator=(const Link&) = delete;
+
+    Vitals& vitals() const { return *vitals_; }
+    // Each side calls this after the fork. A worker's closes every other file of the supervisor's.
+    void become_worker();
+    void become_supervisor();
+    int descriptor() const { return own_; }
+
+    enum class Kind : char { alert, log, wake };
+    // Returns false if there is no room.
+    bool send(Kind kind, std::string_view text = {}) const;
+    // Takes some of what is waiting. Returns false once the worker has gone and nothing is left.
+    bool receive(const std::function<void(Kind, std::string)>& take) const;
+
+private:
+    Vitals* vitals_;
+    int own_ = -1;
+    int other_ = -1;
+};
+
+} // namespace vesper

@@ -1,0 +1,25 @@
+// vesperd: a supervisor, and a worker process for each guest. Only workers touch guests, and only
+// the supervisor writes files, so neither a worker's death nor a file that blocks can spread.
+#pragma once
+
+#include <chrono>
+
+#include "guest/journal_file.hpp"
+#include "os/discovery.hpp"
+#include "policy/policy.hpp"
+
+namespace vesper {
+
+using Clock = std::chrono::steady_clock;
+
+struct Settings {
+    Policy policy;
+    Profiles profiles;
+    std::string state;
+    bool agent = true;
+    Clock::duration deadline;
+    // If set, only this domain is protected, and to fail is to exit.
+    std::optional<uint32_t> only;
+};
+
+} // namespace vesper

@@ -1,0 +1,120 @@
+#include "daemon/supervisor.hpp"
+
+#include <poll.h>
+
+#include "guest/recovery.hpp"
+
+namespace vesper {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto scan_interval = 250ms;
+// A guest may be given a name that the policy covers, as one is at the end of a migration.
+constexpr auto rename_interval = 1s;
+
+} // namespace
+
+bool Supervisor::run() {
+    bool failed = false;
+    counters_wanted_ = !settings_.only;
+    for (scan(); !wards_.empty() || !(stopping_ || settings_.only); wait()) {
+        for (auto& [domain, ward] : wards_) {
+            const auto guest = guests_.find(domain);
+            ward.tick(guest != guests_.end() ? &guest->second : nullptr);
+            counters_wanted_ = ward.take_news() || counters_wanted_;
+        }
+        save_counters();
+        const auto finished = std::erase_if(wards_, [&](const auto& entry) {
+            failed = failed || entry.second.failed();
+            return entry.second.finished();
+        });
+        if (finished > 0) {
+            sweep_journals(host_, settings_.state);
+            counters_wanted_ = !settings_.only;
+        }
+        if (wards_.empty() && (stopping_ || settings_.only)) {
+            break;
+        }
+    }
+    return !failed;
+}
+
+void Supervisor::wait() {
+    std::vector<pollfd> waits = {{signals_.descriptor(), POLLIN, 0}};
+    for (const auto& [domain, ward] : wards_) {
+        waits.push_back({ward.descriptor(), POLLIN, 0});
+    }
+    poll(waits.data(), waits.size(), scan_interval.count());
+    while (const int number = waits[0].revents != 0 ? signals_.take() : 0) {
+        take_signal(number);
+    }
+    bool hung_up = false;
+    auto result = waits.begin();
+    for (auto& [domain, ward] : wards_) {
+        if ((++result)->revents != 0) {
+            ward.serve();
+            hung_up = hung_up || (result->revents & POLLHUP) != 0;
+        }
+    }
+    // Why a worker ended depends on what has become of its guest.
+    if (hung_up || Clock::now() - last_scan_.value() >= scan_interval) {
+        scan();
+    }
+}
+
+void Supervisor::take_signal(int number) {
+    stopping_ = stopping_ || Signals::means_stop(number);
+    counters_wanted_ = counters_wanted_ || !stopping_;
+    for (auto& [domain, ward] : wards_) {
+        Signals::means_stop(number) ? ward.stop() : ward.request(number);
+    }
+}
+
+void Supervisor::scan() {
+    const auto before = std::exchange(last_scan_, Clock::now());
+    const auto known = std::exchange(guests_, {});
+    for (const DomainInfo& guest : host_.guests()) {
+        if (guest.dying) {
+            continue;
+        }
+        guests_[guest.id] = guest;
+        const auto was = known.find(guest.id);
+        const bool is_new = was == known.end() || !was->second.has_run;
+        const bool wanted = settings_.only ? guest.id == settings_.only && !before : guest.has_run;
+        if (wanted && !stopping_ && !wards_.contains(guest.id)) {
+            consider(guest, is_new ? before : std::nullopt);
+        }
+    }
+    std::erase_if(passed_over_, [&](const auto& entry) { return !guests_.contains(entry.first); });
+}
+
+void Supervisor::consider(const DomainInfo& guest, std::optional<Clock::time_point> appeared) {
+    const auto [passed, first] = passed_over_.try_emplace(guest.id);
+    if (!first && Clock::now() - passed->second < rename_interval) {
+        return;
+    }
+    passed->second = Clock::now();
+    const std::string name = host_.name_of(guest.id);
+    if (settings_.policy.covers(name, guest.uuid)) {
+        wards_.try_emplace(guest.id, settings_, output_, guest, name, Job::protect, appeared);
+    } else if (first && JournalFile::abandoned(settings_.state, guest.uuid, guest.id)) {
+        wards_.try_emplace(guest.id, settings_, output_, guest, name, Job::only_recover, appeared);
+    }
+}
+
+void Supervisor::save_counters() {
+    if (!counters_wanted_ || std::ranges::any_of(wards_, [](const auto& ward) {
+            return ward.second.awaiting_reply();
+        })) {
+        return;
+    }
+    counters_wanted_ = false;
+    std::vector<GuestStatus> all;
+    for (const auto& [domain, ward] : wards_) {
+        all.push_back(ward.status());
+    }
+    output_.save_counters(settings_.only ? to_json(all.at(0)) : to_json(all));
+}
+
+} // namespace vesper

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+
+#include "daemon/signals.hpp"
+#include "daemon/ward.hpp"
+
+namespace vesper {
+
+// Follows the host's guests as they come and go, with a Ward for each that the policy covers.
+class Supervisor {
+public:
+    Supervisor(const Host& host, Settings& settings, const Signals& signals, Output& output)
+        : host_(host), settings_(settings), signals_(signals), output_(output) {}
+
+    // Returns once it has been told to stop and every guest is let go: true if all went well.
+    bool run();
+
+private:
+    void wait();
+    void take_signal(int number);
+    void scan();
+    void consider(const DomainInfo& guest, std::optional<Clock::time_point> appeared);
+    void save_counters();
+
+    const Host& host_;
+    Settings& settings_;
+    const Signals& signals_;
+    Output& output_;
+    std::map<uint32_t, DomainInfo> guests_; // By domain, as are the next two.
+    std::map<uint32_t, Ward> wards_;
+    std::map<uint32_t, Clock::time_point> passed_over_;
+    std::optional<Clock::time_point> last_scan_;
+    bool counters_wanted_ = false;
+    bool stopping_ = false;
+};
+
+} // namespace vesper

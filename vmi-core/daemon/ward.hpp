@@ -1,0 +1,87 @@
+#pragma once
+
+#include "daemon/output.hpp"
+#include "daemon/worker.hpp"
+#include "report/alerts.hpp"
+
+namespace vesper {
+
+// The supervisor's side of one guest: keeps a worker on it, and reports each time that it has none.
+class Ward {
+public:
+    // `appeared` is when the guest was last seen not to exist, if we were there to see it.
+    Ward(Settings& settings, Output& output, const DomainInfo& guest, std::string name, Job job,
+         std::optional<Clock::time_point> appeared);
+    Ward(const Ward&) = delete;
+    Ward& operator=(const Ward&) = delete;
+
+    // Call serve() when this is readable. It is -1 while there is no worker.
+    int descriptor() const { return link_ ? link_->descriptor() : -1; }
+    void serve();
+    // Call a few times a second, and after serve(). `guest` is null once the domain has gone.
+    void tick(const DomainInfo* guest);
+
+    // Passes SIGUSR1 or SIGUSR2 on.
+    void request(int signal);
+    bool awaiting_reply() const;
+    void stop();
+
+    // It has no worker, and will start none.
+    bool finished() const { return finished_; }
+    // It finished with the guest unprotected or unclean.
+    bool failed() const { return failed_; }
+    // Whether status() has changed in more than its counters since this was last called.
+    bool take_news() { return std::exchange(news_, false); }
+    GuestStatus status() const;
+
+private:
+    void start(Job job);
+    void watch_worker(Clock::duration passed);
+    void on_attached();
+    void on_exit(const DomainInfo* guest);
+    void lose(const std::string& cause, Clock::time_point since, bool our_fault);
+    void refuse(const std::string& reason);
+    void report_drops();
+    bool dirty() const;
+
+    Settings& settings_;
+    Output& output_;
+    DomainInfo guest_;
+    GuestName name_;
+    Job job_;
+
+    std::optional<Link> link_;
+    pid_t worker_ = 0;
+    bool hung_up_ = false;
+    bool protecting_ = false;
+    uint64_t beats_ = 0;
+    Clock::duration silent_for_{};
+    Clock::time_point last_tick_ = Clock::now();
+    std::optional<uint64_t> served_before_request_;
+
+    struct Gap {
+        Clock::time_point since;
+        std::string cause;
+        bool unless_booting = false;
+    };
+    std::optional<Gap> gap_;
+    std::string reason_; // Why it is not protected.
+    Clock::time_point next_attach_;
+    Clock::time_point next_recovery_;
+    unsigned strikes_ = 0;
+    unsigned recoveries_ = 0; // In a row.
+    uint64_t restarts_ = 0;
+    bool finished_ = false;
+    bool failed_ = false;
+    bool news_ = false;
+
+    Counters counters_;
+    Output::Source log_ = Output::new_source();
+    Output::Source alerts_ = Output::new_source();
+    Output::Source own_alerts_ = Output::new_source(); // A flood must not crowd these out.
+    uint64_t dropped_by_workers_ = 0;                  // By those before the present one.
+    uint64_t drops_reported_ = 0;
+    Clock::time_point next_drop_report_;
+};
+
+} // namespace vesper

@@ -1,0 +1,243 @@
+#include "daemon/worker.hpp"
+
+#include <cerrno>
+#include <cstring>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/output.hpp"
+#include "daemon/signals.hpp"
+#include "guest/recovery.hpp"
+#include "guest/session.hpp"
+#include "xen/notices.hpp"
+
+namespace vesper {
+namespace {
+
+using namespace std::chrono_literals;
+using Phase = Vitals::Phase;
+
+constexpr auto beat_interval = 250ms;
+constexpr auto audit_interval = 1s;
+constexpr auto boot_patience = 3min;
+constexpr auto lock_patience = 3s;
+// Far above what the limits on a guest add up to. Past it, the worker detaches and is replaced.
+constexpr rlim_t memory_backstop = rlim_t{4} << 30;
+
+class Worker {
+public:
+    Worker(Settings& settings, const DomainInfo& guest, Link& link)
+        : settings_(settings), link_(link), vitals_(link.vitals()),
+          domain_(host_, guest), name_{domain_.name(), domain_.uuid()},
+          alerts_([&link](const std::string& line) { return link.send(Link::Kind::alert, line); }) {
+        domain_.progress = [this] { vitals_.beats++; };
+    }
+
+    Phase run(Job job);
+
+private:
+    void open_journal();
+    std::optional<Phase> attach(GuestMemory& memory, std::optional<Session>& session);
+    Phase serve(Session& session);
+    std::optional<Phase> wait(Session* session);
+    void check_self(Session& session);
+    void note_protected();
+
+    Settings& settings_;
+    Link& link_;
+    Vitals& vitals_;
+    Signals signals_;
+    Host host_;
+    std::optional<JournalFile> journal_;
+    Domain domain_;
+    std::optional<Notices> notices_;
+    GuestName name_;
+    AlertLog alerts_;
+};
+
+// The worker of a supervisor that was killed may still be detaching.
+void Worker::open_journal() {
+    for (const auto start = Clock::now(); !journal_; domain_.progress()) {
+        try {
+            journal_.emplace(settings_.state, domain_.uuid(), domain_.id());
+        } catch (const JournalFile::InUse&) {
+            if (Clock::now() - start > lock_patience) {
+                throw Error("guest {}: another vesperd is protecting it; stop that one first",
+                            domain_.name());
+            }
+            std::this_thread::sleep_for(beat_interval);
+        }
+    }
+    domain_.keep_journal(journal_->journal());
+}
+
+Phase Worker::run(Job job) {
+    open_journal();
+    const Journal& journal = domain_.journal();
+    const bool inherited = !journal.clean();
+    if (!inherited && job == Job::only_recover) {
+        return Phase::detached;
+    }
+    if (!inherited) {
+        domain_.require_altp2m();
+    }
+    GuestMemory memory(domain_);
+    std::optional<Session> session;
+    if (inherited) {
+        vitals_.inherited_gap = Clock::time_point(std::chrono::nanoseconds(journal.protected_at));
+        recover(domain_, memory);
+        spdlog::info("guest {}: undid what a worker that died had left in it", domain_.name());
+    }
+    if (job == Job::only_recover) {
+        return Phase::detached;
+    }
+    notices_.emplace(domain_);
+    if (const auto end = attach(memory, session)) {
+        return *end;
+    }
+    const Phase end = serve(*session);
+    vitals_.counters = session->counters();
+    alerts_.flush(name_);
+    return end;
+}
+
+// Returns how it ended, if that was before the guest had booted.
+std::optional<Phase> Worker::attach(GuestMemory& memory, std::optional<Session>& session) {
+    const auto start = Clock::now();
+    bool reported = false;
+    for (auto next_try = start; domain_.running();) {
+        try {
+            if (Clock::now() >= next_try) {
+                domain_.require_altp2m();
+                session.emplace(domain_, memory, settings_.policy, settings_.profiles, alerts_,
+                                settings_.agent);
+                return std::nullopt;
+            }
+        } catch (const NotBooted& why) {
+            if (settings_.only) {
+                throw Error("guest {} is unprotected: {}", domain_.name(), why.what());
+            }
+            vitals_.saw_boot = true;
+            vitals_.phase = Phase::booting;
+            memory.forget_all();
+            if (Clock::now() - start > boot_patience && !std::exchange(reported, true)) {
+                alerts_.raise_gap(name_, fmt::format("the guest is unprotected: {}", why.what()));
+            }
+            next_try = Clock::now() + (reported ? 5s : 0s);
+        }
+        if (const auto end = wait(nullptr)) {
+            return end;
+        }
+    }
+    return Phase::guest_stopped;
+}
+
+Phase Worker::serve(Session& session) {
+    spdlog::info("guest {}: protected, with the agent {}", domain_.name(),
+                 session.counters().agent ? "on" : "off");
+    vitals_.counters = session.counters();
+    vitals_.attached_at = Clock::now();
+    note_protected();
+    vitals_.phase = Phase::protecting;
+    link_.send(Link::Kind::wake);
+    for (auto next_audit = Clock::now() + audit_interval;; note_protected()) {
+        if (const auto end = wait(&session)) {
+            return *end;
+        }
+        if (vitals_.protected_at.load() >= next_audit) {
+            if (!domain_.running()) {
+                return Phase::guest_stopped;
+            }
+            session.audit();
+            alerts_.tick(name_);
+            vitals_.counters = session.counters();
+            next_audit = Clock::now() + audit_interval;
+        }
+    }
+}
+
+void Worker::note_protected() {
+    const Clock::time_point now = Clock::now();
+    vitals_.protected_at = now;
+    note(domain_.journal().protected_at, std::chrono::nanoseconds(now.time_since_epoch()).count());
+}
+
+// Deals with whatever comes next, and returns how we are to end if it is time to.
+std::optional<Phase> Worker::wait(Session* session) {
+    domain_.progress();
+    std::array<pollfd, 3> waits = {{{notices_->descriptor(), POLLIN, 0},
+                                    {session != nullptr ? session->descriptor() : -1, POLLIN, 0},
+                                    {signals_.descriptor(), POLLIN, 0}}};
+    poll(waits.data(), waits.size(), beat_interval.count());
+    if (waits[0].revents != 0) {
+        const bool suspending = notices_->suspending();
+        if (!domain_.running()) {
+            return Phase::guest_stopped;
+        }
+        if (suspending) {
+            return Phase::guest_suspending;
+        }
+    }
+    if (session != nullptr && waits[1].revents != 0) {
+        session->serve();
+    }
+    const int signal = waits[2].revents != 0 ? signals_.take() : 0;
+    if (Signals::means_stop(signal)) {
+        return Phase::detached;
+    }
+    if (signal != 0 && session != nullptr) {
+        if (signal == SIGUSR2) {
+            check_self(*session);
+        }
+        vitals_.counters = session->counters();
+        vitals_.requests_served++;
+        link_.send(Link::Kind::wake);
+    }
+    return std::nullopt;
+}
+
+void Worker::check_self(Session& session) {
+    const std::vector<std::string> findings = session.verify();
+    for (const std::string& finding : findings) {
+        alerts_.raise_gap(name_, "self-check: " + finding);
+    }
+    spdlog::info("guest {}: the self-check found {} differences", domain_.name(), findings.size());
+}
+
+void work(Settings& settings, const DomainInfo& guest, Job job, Link& link) {
+    Vitals& vitals = link.vitals();
+    try {
+        vitals.phase = Worker(settings, guest, link).run(job);
+    } catch (const std::exception& error) {
+        std::string_view(error.what()).copy(vitals.reason.data(), vitals.reason.size() - 1);
+        vitals.phase = vitals.phase == Phase::protecting ? Phase::failed : Phase::refused;
+    }
+}
+
+} // namespace
+
+pid_t start_worker(Settings& settings, const DomainInfo& guest, Job job, Link& link) {
+    const pid_t supervisor = getpid();
+    const pid_t worker = fork();
+    if (worker < 0) {
+        throw Error("cannot start a worker: {}", std::strerror(errno));
+    }
+    if (worker > 0) {
+        link.become_supervisor();
+        return worker;
+    }
+    link.become_worker();
+    send_log_to([&link](const std::string& line) { link.send(Link::Kind::log, line); });
+    prctl(PR_SET_NAME, "vesperd-worker");
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    setsid(); // The terminal's signals are for the supervisor to pass on.
+    const rlimit limit{memory_backstop, memory_backstop};
+    setrlimit(RLIMIT_DATA, &limit);
+    work(settings, guest, getppid() == supervisor ? job : Job::only_recover, link);
+    _exit(0); // What remains is the supervisor's, threads and all.
+}
+
+} // namespace vesper

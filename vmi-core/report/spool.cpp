@@ -1,0 +1,78 @@
+#include "report/spool.hpp"
+
+#include <cerrno>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <poll.h>
+#include <unistd.h>
+
+namespace vesper {
+
+struct Spool::Queue {
+    Sink sink;
+    std::mutex lock;
+    std::condition_variable changed;
+    std::deque<std::pair<std::shared_ptr<Source>, std::string>> items;
+    bool closing = false;
+
+    void run() {
+        std::unique_lock held(lock);
+        while (changed.wait(held, [&] { return closing || !items.empty(); }), !items.empty()) {
+            const auto& [source, text] = items.front();
+            held.unlock();
+            source->dropped += sink(text) ? 0 : 1;
+            source->queued -= text.size();
+            held.lock();
+            items.pop_front();
+            changed.notify_all();
+        }
+    }
+};
+
+Spool::Spool(Sink sink) : queue_(std::make_shared<Queue>()) {
+    queue_->sink = std::move(sink);
+    thread_ = std::thread([queue = queue_] { queue->run(); });
+}
+
+Spool::~Spool() {
+    std::unique_lock held(queue_->lock);
+    queue_->closing = true;
+    queue_->changed.notify_all();
+    const bool done = queue_->changed.wait_for(held, std::chrono::seconds(2),
+                                               [&] { return queue_->items.empty(); });
+    held.unlock();
+    done ? thread_.join() : thread_.detach();
+}
+
+void Spool::push(const std::shared_ptr<Source>& source, std::string text) {
+    if (source->queued >= share) {
+        source->dropped++;
+        return;
+    }
+    source->queued += text.size();
+    const std::scoped_lock held(queue_->lock);
+    queue_->items.emplace_back(source, std::move(text));
+    queue_->changed.notify_all();
+}
+
+Spool::Sink line_writer(int descriptor) {
+    // A full disk may take half a line, which must not spoil the next.
+    return [descriptor, torn = false](const std::string& text) mutable {
+        const std::string line = (torn ? "\n" : "") + text + '\n';
+        for (size_t done = 0; done < line.size();) {
+            const ssize_t part = write(descriptor, &line[done], line.size() - done);
+            if (pollfd room{descriptor, POLLOUT, 0}; part < 0 && errno == EAGAIN) {
+                poll(&room, 1, -1);
+            } else if (part <= 0) {
+                return false;
+            } else {
+                done += part;
+                torn = line[done - 1] != '\n';
+            }
+        }
+        return true;
+    };
+}
+
+} // namespace vesper

@@ -38,6 +38,8 @@ log: bochs.log
 panic: action=fatal
 error: action=ignore
 """
+# With x2APIC, Xen does not wait between the signals that start a CPU, and a halted one misses some.
+SMP_SETTINGS = 'cpu: exclude_features="x2apic"\n'
 
 
 def build() -> Path:
@@ -64,7 +66,7 @@ def start(
     bochs: Path, folder: Path, disks: Sequence[str], cpus: int, megabytes: int
 ) -> subprocess.Popen[bytes]:
     """Run the machine in `folder`: from its saved state if it has one, or else from boot.iso."""
-    settings = SETTINGS.format(cpus=cpus, megabytes=megabytes)
+    settings = SETTINGS.format(cpus=cpus, megabytes=megabytes) + SMP_SETTINGS * (cpus > 1)
     for slot, disk in zip(DISK_SLOTS, disks, strict=True):
         settings += f"{slot}: type=disk, mode=flat, path={disk}\n"
     (folder / "bochsrc").write_text(settings)

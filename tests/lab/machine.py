@@ -26,12 +26,17 @@ kernel = "/grub"
 memory = 256
 """
 # Most of a boot goes on the kernel unpacking itself, which is also what randomises its address.
-UNPACKED_CONFIG = PVH_CONFIG.replace("/grub", "/boot/vmlinux") + (
-    'ramdisk = "/boot/initrd"\ncmdline = "console=hvc0 quiet cryptomgr.notests"\n'
-)
+# vCPUs that share CPUs cannot time their delay loop, so they are told its speed.
+UNPACKED_CONFIG = """\
+type = "pvh"
+kernel = "/boot/vmlinux"
+ramdisk = "/boot/initrd"
+cmdline = "console=hvc0 quiet cryptomgr.notests lpj=800000"
+memory = 256
+"""
 SHARED_VCPUS = 4  # One saved machine serves from two vCPUs up to this many.
 BOOT_PATIENCE = 900.0
-FATAL = re.compile(r"Kernel panic|Panic on CPU|domain_crash|Triple fault")
+FATAL = re.compile(r"Kernel panic|Panic on CPU|domain_crash|Triple fault|Failed to bring up CPU")
 
 
 DISKS = ("dom0.mailbox", "root.img", "guest.mailbox")
@@ -166,6 +171,7 @@ def booted(parts: Parts, model: Model) -> Path:
     built = (parts.emulator, parts.disc, parts.root_image, model.dom0_files)
     inputs = [
         *(GUEST_CONFIG, bochs.SETTINGS, model.config, model.host_megabytes),
+        bochs.SMP_SETTINGS * (model.vcpus > 1),
         *(path.parent.name for path in built if path),
     ]
     what = f"booting Xen, dom0 and the {model.name} guest (once; a few minutes)"

@@ -20,7 +20,7 @@ protected:
     FakeView guest_view{guest_id};
     FakeView lease_view{lease_id};
     Rights rights{guest_view};
-    Stepper stepper{make_view, guest_id};
+    Stepper stepper{make_view, rights, guest_id};
     Loan loan{make_view, rights, guest_id};
     Journal journal;
     Hooks hooks{{memory, guest_view, rights, stepper,
@@ -110,6 +110,30 @@ TEST_F(Trap, ANewHoldEndsTheLoanOfItsFrame) {
     EXPECT_EQ(lease_view[text], Access::rw);
     const auto hold = rights.deny(text, Access::w);
     EXPECT_EQ(lease_view[text], Access::r);
+}
+
+TEST_F(Trap, AFrameThatBecomesExecutableElsewhereIsNotLeftToAStepThatHasYetToRun) {
+    const auto first_address = rights.deny(text, Access::x);
+    rights.commit();
+    Event event = event_on(0, text);
+    stepper.step(event, text, Access::x);
+    stepper.settle(event);
+    EXPECT_EQ(lease_view[text], Access::rx);
+    const auto second_address = rights.deny(text, Access::x);
+    EXPECT_EQ(lease_view[text], Access::r);
+}
+
+TEST_F(Trap, AStepLosesAFrameThatBecomesGuardedButNotOneWhoseGuardIsRenewed) {
+    auto guard = rights.deny(text, Access::w);
+    rights.commit();
+    Event event = event_on(0, text);
+    stepper.step(event, text, Access::w);
+    stepper.step(event, copy, Access::w);
+    guard = {};
+    guard = rights.deny(text, Access::w);
+    const auto table = rights.deny(copy, Access::w);
+    EXPECT_EQ(lease_view[text], Access::rw);
+    EXPECT_EQ(lease_view[copy], Access::r);
 }
 
 } // namespace

@@ -45,7 +45,7 @@ Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy
       agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_) : nullptr),
       rights_(altp2m_.guest_view()), mirror_(memory_, rights_, filter_of(agent_)),
       writer_(memory_, mirror_, filter_of(agent_), domain.journal()),
-      stepper_(hidden_view(altp2m_), altp2m_.guest_view().id()),
+      stepper_(hidden_view(altp2m_), rights_, altp2m_.guest_view().id()),
       loan_(hidden_view(altp2m_), rights_, altp2m_.guest_view().id()),
       hooks_({.memory = memory_,
               .guest_view = altp2m_.guest_view(),

@@ -35,8 +35,11 @@ Rights::Hold Rights::deny(Gfn frame, Access denied, Faults faults) {
     hold.faults_ = faults;
     count(hold, 1);
     hold.rights_ = this;
-    if (on_deny) {
-        on_deny(frame);
+    // Holds against writing are renewed all the time, even by those who wait for a step to end.
+    if (((frames_.at(frame).in_view | Access::x) & denied) != Access::none) {
+        for (const auto& listener : on_deny) {
+            listener(frame);
+        }
     }
     return hold;
 }

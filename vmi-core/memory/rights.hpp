@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <unordered_map>
 #include <vector>
 
@@ -46,8 +47,9 @@ public:
     void tighten() { apply(false); }
     void commit() { apply(true); }
 
-    // Told of each new hold.
-    std::function<void(Gfn)> on_deny;
+    // Each is told of a frame that must not keep what it has been granted in another view: it is
+    // losing a right, or has one more address at which it must not run.
+    std::list<std::function<void(Gfn)>> on_deny;
 
 private:
     struct Frame {

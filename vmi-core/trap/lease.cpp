@@ -4,6 +4,11 @@
 
 namespace vesper {
 
+Lease::Lease(MakeView make_view, Rights& rights)
+    : make_view_(std::move(make_view)), rights_(rights),
+      listener_(rights.on_deny.insert(rights.on_deny.end(), [this](Gfn frame) { revoke(frame); })) {
+}
+
 View& Lease::made() {
     if (view_ == nullptr) {
         view_ = &make_view_();

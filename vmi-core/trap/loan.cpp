@@ -2,11 +2,6 @@
 
 namespace vesper {
 
-Loan::Loan(Lease::MakeView make_view, Rights& rights, uint16_t guest_view)
-    : lease_(std::move(make_view)), rights_(rights), guest_view_(guest_view) {
-    rights.on_deny = [this](Gfn frame) { lease_.revoke(frame); };
-}
-
 bool Loan::lend(Event& event, Gfn code, uint64_t borrower) {
     vcpus_.erase(event.vcpu);
     if (borrower != borrower_) {

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "memory/rights.hpp"
 #include "trap/lease.hpp"
 
 namespace vesper {
@@ -17,10 +16,8 @@ namespace vesper {
 // PatchGuard does, without a step for each word.
 class Loan {
 public:
-    Loan(Lease::MakeView make_view, Rights& rights, uint16_t guest_view);
-    ~Loan() { rights_.on_deny = nullptr; }
-    Loan(const Loan&) = delete;
-    Loan& operator=(const Loan&) = delete;
+    Loan(Lease::MakeView make_view, Rights& rights, uint16_t guest_view)
+        : lease_(std::move(make_view), rights), guest_view_(guest_view) {}
 
     static constexpr uint64_t unprotected = 0;
     static constexpr uint64_t kernel = 1;
@@ -38,7 +35,6 @@ public:
 
 private:
     Lease lease_;
-    Rights& rights_;
     uint16_t guest_view_;
     uint64_t borrower_ = 0;
     std::set<unsigned> vcpus_;

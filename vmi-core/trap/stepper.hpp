@@ -10,8 +10,8 @@ namespace vesper {
 // time; another that asks meanwhile is left to fault again.
 class Stepper {
 public:
-    Stepper(Lease::MakeView make_view, uint16_t guest_view)
-        : lease_(std::move(make_view)), guest_view_(guest_view) {}
+    Stepper(Lease::MakeView make_view, Rights& rights, uint16_t guest_view)
+        : lease_(std::move(make_view), rights), guest_view_(guest_view) {}
 
     bool active() const { return vcpu_.has_value(); }
     bool stepping(const Event& event) const { return vcpu_ == event.vcpu; }

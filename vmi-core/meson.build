@@ -19,6 +19,7 @@ engine = declare_dependency(
     'guest/journal_file.cpp',
     'guest/enforcer.cpp', 'guest/module_map.cpp', 'guest/modules.cpp', 'guest/process.cpp',
     'guest/process_marks.cpp', 'guest/process_pages.cpp', 'guest/processes.cpp',
+    'guest/self_check.cpp',
     'image/elf.cpp', 'image/image.cpp', 'image/pe.cpp',
     'memory/decoder.cpp', 'memory/mirror.cpp', 'memory/rights.cpp', 'memory/table_writer.cpp',
     'memory/patches.cpp', 'memory/virtual_memory.cpp',
@@ -61,13 +62,14 @@ agent_object = custom_target(
 
 xen_dependencies = [
   engine, libvmi, dependency('xencontrol'), dependency('xenevtchn'), dependency('xenstore'),
+  dependency('xencall'),
 ]
 xen = declare_dependency(
   dependencies: xen_dependencies,
   link_with: static_library(
     'xen',
     'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp',
-    'xen/host.cpp', 'xen/memory_file.cpp', 'xen/monitor.cpp', 'xen/notices.cpp', 'xen/view.cpp',
+    'xen/host.cpp', 'xen/memory_file.cpp', 'xen/monitor.cpp', 'xen/notices.cpp', 'xen/survey.cpp', 'xen/view.cpp',
     'guest/drain.cpp', 'guest/recovery.cpp',
     cpp_args: '-D__XEN_TOOLS__',
     dependencies: xen_dependencies,

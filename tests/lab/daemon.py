@@ -54,7 +54,7 @@ class Daemon:
     def verify(self) -> list[str]:
         """What the self-check finds. Each finding is also an alert."""
         before = self._dom0.check("cat /tmp/log").count("self-check found")
-        self._request("USR2")
+        self._request("USR2", interval=0.5)
         log = self._dom0.check(
             f"until [ $(grep -c 'self-check found' /tmp/log) -gt {before} ]; do sleep 0.05; done\n"
             "cat /tmp/log"
@@ -67,10 +67,10 @@ class Daemon:
             *(line for line in self.alert_lines().splitlines() if "self-check" in line),
         ]
 
-    def _request(self, signal: str) -> None:
+    def _request(self, signal: str, interval: float = 0.01) -> None:
         self._dom0.check(
             ALIVE + f"rm counters; kill -{signal} $(cat pid)\n"
-            "until [ -e counters ] || [ -e status ]; do sleep 0.01; done"
+            f"until [ -e counters ] || [ -e status ]; do sleep {interval}; done"
         )
 
     def alert_lines(self) -> str:

@@ -29,6 +29,8 @@ public:
         return found == holds_.end() ? std::nullopt : std::optional(found->second.frame());
     }
 
+    const std::map<Va, Rights::Hold>& all() const { return holds_; }
+
     // One of the pages at which a frame is held.
     std::optional<Va> page_with(Gfn frame) const {
         const auto found = by_frame_.lower_bound({frame, Va{}});

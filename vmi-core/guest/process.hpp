@@ -52,6 +52,12 @@ public:
     Action on_write(const Event& event);
     void after_write(Gfn frame);
 
+    // For the self-check.
+    const Mirror::Space& space() const { return space_; }
+    const ModuleMap& marks() const { return marks_; }
+    const PageHolds& denied() const { return denied_; }
+    const PageHolds& copies() const { return copies_; }
+
     // Whether the module is still loaded. This may find that it is not.
     bool has_loaded(const Module& module);
     void on_withdraw(const Module& module, uint64_t page);

@@ -17,6 +17,7 @@ public:
     size_t size() const { return processes_.size(); }
 
     Process* running(const Event& event) const;
+    const std::unordered_map<SpaceId, std::unique_ptr<Process>>& all() const { return processes_; }
 
     // What to do with a write to a frame that is neither a table nor hooked. `allow` means that the
     // frame is no longer guarded, and `audit` that this one write may go through its guard.

@@ -83,6 +83,21 @@ void Mirror::Space::revisit(Range range) {
     mirror_.revisits_.emplace_back(this, range);
 }
 
+std::set<Mirror::Place> Mirror::Space::places() const {
+    std::set<Place> all;
+    for (const auto& [key, tables] : tables_) {
+        for (const Table* table : tables) {
+            all.insert({table->frame, table->level, table->base});
+        }
+    }
+    return all;
+}
+
+uint64_t Mirror::Space::mark_at(Va page) const {
+    const Marks* marks = marks_for(table_base(page, 1));
+    return marks != nullptr ? (*marks)[vesper_entry_index(page.value, 1)] : 0;
+}
+
 // Brings a frame's protection, and the agent's rules for it, in line with its uses.
 void Mirror::guard(Gfn frame) {
     const auto found = frames_.find(frame);

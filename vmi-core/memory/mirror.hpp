@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 
 #include "base/journal.hpp"
@@ -21,6 +22,15 @@ public:
         Gfn first_frame;
         bool executable;
         bool writable;
+    };
+
+    // Where a frame serves as a table.
+    struct Place {
+        Gfn frame;
+        unsigned level;
+        Va base;
+
+        friend auto operator<=>(const Place&, const Place&) = default;
     };
 
     class Observer {
@@ -49,6 +59,9 @@ public:
         bool mark(Va first, std::span<const uint64_t> marks);
         // Shows the observer the leaves of a range again, when the mirror next commits.
         void revisit(Range range);
+
+        std::set<Place> places() const;
+        uint64_t mark_at(Va page) const;
 
     private:
         friend Mirror;

@@ -1,0 +1,136 @@
+#include "guest/self_check.hpp"
+
+#include <fmt/format.h>
+
+#include "memory/virtual_memory.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr size_t finding_limit = 32;
+
+std::string letters(Access access) {
+    return {includes(access, Access::r) ? 'r' : '-', includes(access, Access::w) ? 'w' : '-',
+            includes(access, Access::x) ? 'x' : '-'};
+}
+
+} // namespace
+
+struct SelfCheck::Walk {
+    const Subject& process;
+    std::set<Mirror::Place> mirrored;
+    std::set<Mirror::Place> reached;
+    std::set<Va> denied;
+};
+
+void SelfCheck::check_process(const Subject& process) {
+    Walk state{process, process.space.places()};
+    for (const Gfn root : process.roots) {
+        walk(state, {root, VESPER_ROOT_LEVEL, Va{0}});
+    }
+    for (const Mirror::Place& table : state.mirrored) {
+        if (!state.reached.contains(table)) {
+            find(fmt::format("{}: table {:#x} is mirrored, but no longer maps {:#x}", process.name,
+                             table.frame.value, table.base.value));
+        }
+    }
+    for (const auto& [page, hold] : process.denied.all()) {
+        if (!state.denied.contains(page)) {
+            find(fmt::format("{}: frame {:#x} is denied, but is not executable at {:#x}",
+                             process.name, hold.frame().value, page.value));
+        }
+    }
+    // These outlast their mappings, until the guest uses the frame for something else.
+    for (const auto& [page, hold] : process.copies.all()) {
+        taken_[hold.frame()] = taken_[hold.frame()] | Access::w;
+    }
+}
+
+// It enters only tables that the mirror has, so the guest cannot make it any longer than that.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
+void SelfCheck::walk(Walk& state, Mirror::Place table) {
+    if (memory_.find(table.frame) == nullptr || !state.reached.insert(table).second) {
+        return;
+    }
+    tables_.insert(table.frame);
+    taken_[table.frame] = taken_[table.frame] | Access::w;
+    if (!state.mirrored.contains(table)) {
+        find(fmt::format("{}: table {:#x} maps {:#x}, but is not mirrored", state.process.name,
+                         table.frame.value, table.base.value));
+        return;
+    }
+    const uint64_t* entries = table_at(memory_, table.frame);
+    const uint64_t span = uint64_t{1} << vesper_level_shift(table.level);
+    const unsigned count = table.level == VESPER_ROOT_LEVEL ? VESPER_USER_ENTRIES : VESPER_ENTRIES;
+    for (unsigned i = 0; i < count; i++) {
+        const uint64_t entry = load_entry(entries[i]);
+        const Va base = table.base + i * span;
+        if ((entry & VESPER_PRESENT) == 0) {
+            continue;
+        }
+        if (!vesper_is_leaf(entry, table.level)) {
+            walk(state, {frame_in(entry), table.level - 1, base});
+            continue;
+        }
+        for (Va page = base; page < base + span; page += page_size) {
+            const Gpa address{vesper_leaf_address(entry, table.level, page.value)};
+            check_leaf(state, page, frame_of(address), entry);
+        }
+    }
+}
+
+void SelfCheck::check_leaf(Walk& state, Va page, Gfn frame, uint64_t entry) {
+    const Subject& process = state.process;
+    const auto find_here = [&](std::string_view what) {
+        find(fmt::format("{}: frame {:#x} at {:#x} {}", process.name, frame.value, page.value,
+                         what));
+    };
+    const uint64_t mark = process.space.mark_at(page);
+    const bool published = (mark & VESPER_PUBLISHED) != 0 && frame_in(mark) == frame;
+    if (published && process.copies.frame_at(page) != frame && !includes(held_(frame), Access::w)) {
+        find_here("is published, but nothing guards it");
+    }
+    if ((entry & VESPER_NO_EXECUTE) != 0) {
+        if (mark != 0 && !published && process.needs_guard(page, frame)) {
+            find_here("is marked, but not guarded");
+        }
+    } else if (process.denied.frame_at(page) == frame) {
+        state.denied.insert(page);
+        taken_[frame] = taken_[frame] | Access::x;
+    } else if (!(published && (mark & VESPER_CODE) != 0) && !process.may_run(page, frame)) {
+        find_here("is executable, but neither guarded code nor denied");
+    }
+}
+
+void SelfCheck::check_guest_frame(Gfn frame, Access actual) {
+    const auto found = taken_.find(frame);
+    const Access wanted = ~(held_(frame) | (found != taken_.end() ? found->second : Access::none));
+    if (actual != wanted) {
+        find(fmt::format("frame {:#x} is {} in the guest's view, and should be {}", frame.value,
+                         letters(actual), letters(wanted)));
+    }
+}
+
+void SelfCheck::check_agent_frame(Gfn frame, Access actual) {
+    if (!includes(tables_.contains(frame) ? Access::rw : Access::r, actual)) {
+        find(fmt::format("frame {:#x} is {} in the agent's view", frame.value, letters(actual)));
+    }
+}
+
+void SelfCheck::find(std::string finding) {
+    if (findings_.size() < finding_limit) {
+        findings_.push_back(std::move(finding));
+    } else {
+        left_out_++;
+    }
+}
+
+std::vector<std::string> SelfCheck::findings() const {
+    std::vector<std::string> all = findings_;
+    if (left_out_ != 0) {
+        all.push_back(fmt::format("and {} more", left_out_));
+    }
+    return all;
+}
+
+} // namespace vesper

@@ -10,9 +10,19 @@ namespace {
 
 // The guest's, the agent's, and the two that trap/ may ask for.
 constexpr uint64_t view_count = 4;
+// In frames. Video memory is aligned to its size.
+constexpr Frames pci_hole{Gfn{0x40000}, Gfn{0x100000}};
+constexpr uint64_t least_video_memory = 0x400;
+constexpr uint64_t most_video_memory = 0x10000;
 
 int set_default_access(const Domain& domain, Access access) {
     return xc_set_mem_access(domain.xc(), domain.id(), xenmem_access_t(access), ~uint64_t{0}, 0);
+}
+
+void set_in_host(const Domain& domain, Gfn frame, Access access) {
+    domain.check(
+        xc_set_mem_access(domain.xc(), domain.id(), xenmem_access_t(access), frame.value, 1),
+        "set a frame's rights");
 }
 
 Access host_access(const Domain& domain, Gfn frame) {
@@ -31,9 +41,7 @@ void views::set(const Domain& domain, uint16_t view, Gfn frame, Access access) {
 // flag each vCPU to flush a device model's cache, and in a guest without one the vCPU would then
 // run on before taking the registers of our answer.
 void views::reset(const Domain& domain, Gfn frame) {
-    const auto access = xenmem_access_t(host_access(domain, frame));
-    domain.check(xc_set_mem_access(domain.xc(), domain.id(), access, frame.value, 1),
-                 "restore a frame");
+    set_in_host(domain, frame, host_access(domain, frame));
 }
 
 void views::stop_ve(const Domain& domain) {
@@ -106,18 +114,51 @@ View& Altp2m::create_read_only(Reach reach) {
         pause.reset();
     }
     view.sweep();
+    restrict_video_memory(view);
     return view;
+}
+
+// A sweep misses what is in the PCI hole and what Xen is logging, and a view takes those frames
+// from the host. Made read-only there, each is mended when the guest next uses it.
+void Altp2m::restrict_video_memory(const View& swept) {
+    const auto missed = [&](Gfn frame) {
+        return !swept.read(frame) && read_access(domain_, 0, frame).has_value();
+    };
+    for (Gfn area = pci_hole.begin; area < pci_hole.end; area += most_video_memory) {
+        bool any = false;
+        for (Gfn at = area; at < area + most_video_memory && !any; at += least_video_memory) {
+            any = missed(at);
+        }
+        for (Gfn at = area; at < area + most_video_memory && any; at += least_video_memory) {
+            domain_.progress();
+            const bool populated = read_access(domain_, 0, at).has_value();
+            for (Gfn frame = at; populated && frame < at + least_video_memory; frame += 1) {
+                if (missed(frame)) {
+                    set_in_host(domain_, frame, Access::r);
+                }
+            }
+        }
+    }
 }
 
 Altp2m::Finding Altp2m::rewrite(Gfn frame) {
     const Domain::Pause pause(domain_); // For a moment, every view has every right.
+    const auto rewrite_views = [&] {
+        for (const auto& view : views_) {
+            view->rewrite(frame);
+        }
+    };
     views::reset(domain_, frame);
-    Finding finding = Finding::fresh;
-    for (const auto& view : views_) {
-        view->rewrite(frame);
-        finding = view->alters(frame) ? Finding::lost : finding;
+    rewrite_views();
+    // Xen will not add a frame that it is logging to a view, which would take the host's rights.
+    if (std::ranges::any_of(views_, [&](const auto& view) { return !view->read(frame); }) &&
+        read_access(domain_, 0, frame) == Access::rwx) {
+        set_in_host(domain_, frame, Access::r);
+        rewrite_views();
     }
-    return finding;
+    return std::ranges::any_of(views_, [&](const auto& view) { return view->alters(frame); })
+               ? Finding::lost
+               : Finding::fresh;
 }
 
 Altp2m::Finding Altp2m::mend(Gfn frame) {

@@ -58,6 +58,7 @@ public:
 
 private:
     XenView& create(Access base);
+    void restrict_video_memory(const View& swept);
     Finding rewrite(Gfn frame);
 
     const Domain& domain_;

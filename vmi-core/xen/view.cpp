@@ -19,7 +19,8 @@ std::optional<Access> read_access(const Domain& domain, uint16_t view, Gfn frame
     const int result =
         view == 0 ? xc_get_mem_access(domain.xc(), domain.id(), frame.value, &access)
                   : xc_altp2m_get_mem_access(domain.xc(), domain.id(), view, frame.value, &access);
-    if (result < 0 && errno == ESRCH) {
+    // The host's table calls it invalid to ask beyond the highest frame.
+    if (result < 0 && (errno == ESRCH || (view == 0 && errno == EINVAL))) {
         return std::nullopt;
     }
     domain.check(result, "read a frame's rights");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <utility>
 
@@ -18,6 +19,16 @@ struct Error : std::runtime_error {
 // the current event at most.
 struct GuestFault : Error {
     using Error::Error;
+};
+
+// The guest has more of something than we will walk. An ordinary program can cause this.
+struct PastLimit : GuestFault {
+    PastLimit(uint64_t limit, const char* unit)
+        : GuestFault("there are more than the limit of {} {}", limit, unit), limit(limit),
+          unit(unit) {}
+
+    uint64_t limit;
+    const char* unit; // A literal.
 };
 
 } // namespace vesper

@@ -41,4 +41,12 @@ std::string upper_case(std::string_view text) {
     return result;
 }
 
+std::string shortened(std::string path) {
+    constexpr size_t kept = path_limit / 2 - 2;
+    if (path.size() > path_limit) {
+        return path.substr(0, kept) + "..." + path.substr(path.size() - kept);
+    }
+    return path;
+}
+
 } // namespace vesper

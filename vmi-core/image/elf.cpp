@@ -26,9 +26,12 @@ std::optional<Image> read_class(const ImageFile& file) {
             }
         } else if (entry->p_type == PT_GNU_RELRO) {
             // The loader rounds the end down, since ordinary data may follow in the same page.
+            // Pages past the file's part are anonymous memory, which holds no import table.
             const uint64_t tail = (entry->p_vaddr + entry->p_memsz) % page_size;
             if (entry->p_memsz > tail) {
-                image.imports = file.pages(entry->p_vaddr, entry->p_offset, entry->p_memsz - tail);
+                image.imports =
+                    file.pages(entry->p_vaddr, entry->p_offset,
+                               std::min<uint64_t>(entry->p_memsz - tail, entry->p_filesz));
             }
         }
     }

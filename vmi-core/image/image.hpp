@@ -38,6 +38,7 @@ public:
     ImageFile(FileReader read, uint64_t size, bool laid_out = false)
         : read_(std::move(read)), size_(size), laid_out_(laid_out) {}
 
+    uint64_t size() const { return size_; }
     bool laid_out() const { return laid_out_; }
 
     template <class T>

@@ -17,6 +17,11 @@ constexpr uint32_t section_writes = 0x80000000;
 constexpr uint32_t entry_limit = 1 << 16;
 constexpr size_t name_limit = 1024;
 
+// Of all the names in one list. Every entry may point at the same long one.
+uint64_t text_limit(const ImageFile& file) {
+    return (1 << 20) + std::min<uint64_t>(file.size(), 15 << 20);
+}
+
 enum Directory : size_t { export_table = 0, import_table = 1, relocations = 5, debug = 6 };
 
 struct FileHeader {
@@ -133,12 +138,15 @@ std::vector<PeFile::Export> PeFile::exports() const {
     };
     std::vector<Export> found;
     std::vector<bool> named(count);
-    for (uint64_t i = 0; i < std::min(header.name_count, entry_limit); i++) {
+    size_t letters = 0;
+    for (uint64_t i = 0;
+         i < std::min(header.name_count, entry_limit) && letters < text_limit(file_); i++) {
         const auto name = at<uint32_t>(header.names + 4 * i);
         const auto index = at<uint16_t>(header.name_indexes + 2 * i);
         if (name && index && *index < count) {
             named[*index] = true;
             found.push_back(entry(text(*name), *index));
+            letters += found.back().name.size();
         }
     }
     for (uint32_t index = 0; index < count; index++) {
@@ -175,14 +183,17 @@ std::vector<PeFile::Import> PeFile::imports() const {
     const auto table = directory(import_table);
     const uint64_t by_ordinal = uint64_t{1} << (8 * pointer_size_ - 1);
     std::vector<Import> found;
-    for (uint64_t i = 0; !table.empty() && i < entry_limit; i++) {
+    size_t letters = 0;
+    for (uint64_t i = 0; !table.empty() && i < entry_limit && letters < text_limit(file_); i++) {
         const auto header = at<ImportHeader>(table.begin + i * sizeof(ImportHeader));
         if (!header || header->library == 0 || header->slots == 0) {
             break;
         }
         const std::string library = text(header->library);
+        letters += library.size();
         const uint64_t lookups = header->lookups != 0 ? header->lookups : header->slots;
-        for (uint32_t offset = 0; found.size() < entry_limit; offset += pointer_size_) {
+        for (uint32_t offset = 0; found.size() < entry_limit && letters < text_limit(file_);
+             offset += pointer_size_) {
             const uint64_t lookup = pointer_size_ == 8 ? at<uint64_t>(lookups + offset).value_or(0)
                                                        : at<uint32_t>(lookups + offset).value_or(0);
             if (lookup == 0) {
@@ -191,6 +202,7 @@ std::vector<PeFile::Import> PeFile::imports() const {
             const bool named = (lookup & by_ordinal) == 0;
             found.push_back({library, named ? text(lookup + 2) : "", named ? 0U : uint16_t(lookup),
                              header->slots + offset});
+            letters += library.size() + found.back().name.size();
         }
     }
     return found;
@@ -200,7 +212,10 @@ std::optional<Interval<uint64_t>> PeFile::relocation_at(uint64_t address) const 
     constexpr unsigned four_bytes = 3, eight_bytes = 10;
     const auto table = directory(relocations);
     uint64_t block = table.begin;
-    for (uint32_t blocks = 0; block < table.end && blocks < entry_limit; blocks++) {
+    // Any number of blocks may claim the same page.
+    uint32_t entries = 0;
+    for (uint32_t blocks = 0; block < table.end && blocks < entry_limit && entries < entry_limit;
+         blocks++) {
         const auto [page, size] =
             at<std::array<uint32_t, 2>>(block).value_or(std::array<uint32_t, 2>{});
         if (size < 8 || size > 8 + 2 * page_size) {
@@ -208,7 +223,7 @@ std::optional<Interval<uint64_t>> PeFile::relocation_at(uint64_t address) const 
         }
         // A field may begin in the page before.
         for (uint64_t i = 8; address >= page && address - page < page_size + 8 && i < size;
-             i += 2) {
+             i += 2, entries++) {
             const uint16_t entry = at<uint16_t>(block + i).value_or(0);
             const uint64_t start = page + entry % page_size;
             const unsigned type = entry / page_size;

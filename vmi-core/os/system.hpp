@@ -36,6 +36,10 @@ public:
     virtual Action intruding(const Event& event, SpaceId target, Act::Kind kind) = 0;
 };
 
+// What one call will look at. Past either, it throws PastLimit.
+constexpr size_t region_limit = 1 << 17; // Twice what Linux lets a process have by default.
+constexpr size_t thread_limit = 1 << 13; // When looking for a stack.
+
 // Any call may throw GuestFault. All take bounded time, whatever the guest's memory holds.
 class System {
 public:

@@ -9,14 +9,14 @@ constexpr size_t file_limit = 1 << 20;
 constexpr size_t app_limit = 1000;
 constexpr size_t guest_limit = 10000;
 // In all, since an alias can repeat a long list for every app.
-constexpr size_t path_limit = 10000;
+constexpr size_t pattern_limit = 10000;
 
 App parse_app(const Value& value, bool audit_only) {
     const auto keys =
         value.mapping({"name", "path", "exploit", "injection", "hooks", "jit"}, {"name", "path"});
     App app;
     app.name = keys.at("name").text();
-    for (const Value& path : keys.at("path").list(path_limit)) {
+    for (const Value& path : keys.at("path").list(pattern_limit)) {
         const std::string text = path.text();
         try {
             app.paths.emplace_back(text);
@@ -69,8 +69,9 @@ Policy parse_policy(const std::string& text, const std::string& origin) {
         if (std::ranges::find(policy.apps, app.name, &App::name) != policy.apps.end()) {
             value.fail(fmt::format("two apps are called {:?}; rename one", app.name));
         }
-        if (paths += app.paths.size(); paths > path_limit) {
-            value.fail(fmt::format("the policy has more than the limit of {} paths", path_limit));
+        if (paths += app.paths.size(); paths > pattern_limit) {
+            value.fail(
+                fmt::format("the policy has more than the limit of {} paths", pattern_limit));
         }
         policy.apps.push_back(std::move(app));
     }

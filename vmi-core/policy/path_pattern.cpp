@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fnmatch.h>
+#include <optional>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -59,30 +60,46 @@ PathPattern::PathPattern(std::string_view pattern)
     }
 }
 
-bool PathPattern::matches(std::string_view path) const {
-    const bool windows = is_windows(path);
-    if (!windows && !path.starts_with('/')) {
+SplitPath::SplitPath(std::string_view path) : windows(is_windows(path)) {
+    if (windows || path.starts_with('/')) {
+        names = split(windows ? upper_case(path) : path, windows);
+    }
+}
+
+bool PathPattern::matches(const SplitPath& path) const {
+    if (path.names.empty() || (names_[0] != "**" && path.windows != windows_)) {
         return false;
     }
-    if (names_[0] != "**" && windows != windows_) {
-        return false;
-    }
-    const std::vector<std::string> names = split(windows ? upper_case(path) : path, windows);
-    // reached[i]: the pattern so far matches exactly the first i names.
-    std::vector<bool> reached(names.size() + 1);
-    reached[0] = true;
-    for (const std::string& part : windows ? upper_names_ : names_) {
-        std::vector<bool> next(reached.size());
-        for (size_t i = 0; i < reached.size(); i++) {
-            if (part == "**") {
-                next[i] = reached[i] || (i > 0 && next[i - 1]);
-            } else if (i > 0 && reached[i - 1]) {
-                next[i] = fnmatch(part.c_str(), names[i - 1].c_str(), FNM_NOESCAPE) == 0;
-            }
+    const std::vector<std::string>& parts = path.windows ? upper_names_ : names_;
+    const auto fits = [&](size_t part, size_t name) {
+        return fnmatch(parts[part].c_str(), path.names[name].c_str(), FNM_NOESCAPE) == 0;
+    };
+    // The guest chooses how deep a path is. What follows the last ** has only one place to be, so
+    // most patterns are settled by as many names as they have.
+    size_t parts_end = parts.size();
+    size_t names_end = path.names.size();
+    while (parts_end > 0 && parts[parts_end - 1] != "**") {
+        if (names_end == 0 || !fits(--parts_end, --names_end)) {
+            return false;
         }
-        reached = std::move(next);
     }
-    return reached.back();
+    size_t part = 0;
+    size_t name = 0;
+    std::optional<std::pair<size_t, size_t>> retry; // Where the latest ** could take one more name.
+    while (part < parts_end) {
+        if (parts[part] == "**") {
+            retry = {++part, name};
+        } else if (name < names_end && fits(part, name)) {
+            part++;
+            name++;
+        } else if (retry && name < names_end) {
+            part = retry->first;
+            name = ++retry->second;
+        } else {
+            return false;
+        }
+    }
+    return parts_end > 0 || names_end == 0;
 }
 
 } // namespace vesper

@@ -6,6 +6,15 @@
 
 namespace vesper {
 
+// A path, split once to be tried against many patterns.
+struct SplitPath {
+    SplitPath(std::string_view path);
+    SplitPath(const char* path) : SplitPath(std::string_view(path)) {}
+
+    bool windows;
+    std::vector<std::string> names; // In upper case on Windows, and none unless it is a full path.
+};
+
 // A glob over absolute paths. `*`, `?` and `[...]` stay within one name, and a name of `**` stands
 // for any number of them. A Windows pattern ignores case and takes either slash.
 class PathPattern {
@@ -13,7 +22,7 @@ public:
     // Throws Error if it could never match.
     explicit PathPattern(std::string_view pattern);
 
-    bool matches(std::string_view path) const;
+    bool matches(const SplitPath& path) const;
 
 private:
     std::vector<std::string> names_;

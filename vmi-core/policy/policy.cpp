@@ -12,9 +12,11 @@ bool Policy::covers(const std::string& guest_name, const std::string& uuid) cons
 }
 
 const App* Policy::app_for(const ProcessInfo& process) const {
+    const SplitPath executable(process.executable);
+    const SplitPath started_as(process.started_as);
     for (const App& app : apps) {
         for (const PathPattern& path : app.paths) {
-            if (path.matches(process.executable) || path.matches(process.started_as)) {
+            if (path.matches(executable) || path.matches(started_as)) {
                 return &app;
             }
         }

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <sstream>
 #include <strings.h>
 #include <utility>
 
 #include <fmt/format.h>
+#include <yaml-cpp/eventhandler.h>
 
 namespace vesper {
 namespace {
@@ -51,6 +53,37 @@ std::string_view syntax_advice(const std::string& text, const YAML::Exception& e
     return "check the quotes and brackets, and indent with spaces, not tabs";
 }
 
+// yaml-cpp does not get past a comma where a document should start. It makes empty documents there
+// for ever.
+struct Progress final : YAML::EventHandler {
+    void OnDocumentStart(const YAML::Mark& mark) override {
+        if (std::exchange(position, mark.pos) == mark.pos) {
+            throw YAML::ParserException(mark, "a stray comma or other sign");
+        }
+    }
+    void OnDocumentEnd() override {}
+    void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+    void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+    void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                  const std::string&) override {}
+    void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                         YAML::EmitterStyle::value) override {}
+    void OnSequenceEnd() override {}
+    void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                    YAML::EmitterStyle::value) override {}
+    void OnMapEnd() override {}
+
+    int position = -1;
+};
+
+std::vector<YAML::Node> load_documents(const std::string& text) {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    for (Progress progress; parser.HandleNextDocument(progress);) {
+    }
+    return YAML::LoadAll(text);
+}
+
 auto find_word(const Value::Words& words, const std::string& text) {
     return std::ranges::find_if(words, [&](std::string_view word) {
         return word.size() == text.size() &&
@@ -67,7 +100,7 @@ Value::Value(const YAML::Node& node, std::string name, std::string origin, int l
 Value Value::parse(const std::string& text, const std::string& origin) {
     std::vector<YAML::Node> documents;
     try {
-        documents = YAML::LoadAll(text);
+        documents = load_documents(text);
     } catch (const YAML::Exception& error) {
         throw Error("{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg,
                     syntax_advice(text, error));

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace vesper::lnx {
 namespace {
@@ -79,7 +80,7 @@ std::string path_text(const Kernel& kernel, Va path) {
     const Layout& at = kernel.layout;
     Va mount = kernel.pointer(path + at.path_mount) - at.mount_public;
     Va dentry = kernel.pointer(path + at.path_dentry);
-    std::string text;
+    std::vector<std::string> names;
     for (unsigned depth = 0; depth < path_depth_limit; depth++) {
         if (dentry == kernel.pointer(mount + at.mount_root)) {
             const Va parent = kernel.pointer(mount + at.mount_parent);
@@ -90,15 +91,19 @@ std::string path_text(const Kernel& kernel, Va path) {
             mount = parent;
             continue;
         }
-        text.insert(0, '/' + kernel.memory.read_string(kernel.pointer(dentry + at.dentry_name),
-                                                       name_limit));
+        names.push_back(
+            kernel.memory.read_string(kernel.pointer(dentry + at.dentry_name), name_limit));
         const Va parent = kernel.pointer(dentry + at.dentry_parent);
         if (parent == dentry) {
             break; // It is in no folder, as a memfd is.
         }
         dentry = parent;
     }
-    return text;
+    std::string text;
+    for (auto name = names.rbegin(); name != names.rend(); ++name) {
+        text.append("/").append(*name);
+    }
+    return shortened(std::move(text));
 }
 
 File file_of_inode(const Kernel& kernel, Va inode) {

@@ -62,7 +62,7 @@ bool Linux::is_stack(const Event& event, SpaceId space, Va address) const {
     const Layout& at = kernel_.layout;
     const Va running = current_task(kernel_, event);
     std::vector<ThreadStack> threads;
-    for (const Va thread : threads_beside(kernel_, running)) {
+    for (const Va thread : threads_beside(kernel_, running, thread_limit)) {
         if (const Va stack = kernel_.pointer(thread + at.task_stack)) {
             const Va saved = kernel_.pointer(stack + at.stack_size - at.regs_size + at.regs_sp);
             threads.push_back({thread == running ? Va{event.registers.gpr[rsp]} : saved,

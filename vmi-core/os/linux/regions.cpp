@@ -6,8 +6,7 @@
 namespace vesper::lnx {
 namespace {
 
-// Sixteen times Linux's default limit on mappings.
-constexpr size_t visit_limit = 1 << 20;
+constexpr unsigned height_limit = 31; // Linux's own.
 constexpr uint64_t node_size = 256;
 
 Region region_of(const Kernel& kernel, Va mm, Va vma) {
@@ -57,19 +56,25 @@ std::vector<Region> regions(const Kernel& kernel, Va mm, Range range) {
         uint64_t entry;
         bool is_node;
         uint64_t first, last;
+        unsigned depth;
     };
     const Layout& at = kernel.layout;
     const uint64_t root = kernel.word(mm + at.mm_tree_root);
     std::vector<Pending> pending;
     if (root % 4 == 2 && root > page_size && !range.empty()) {
-        pending.push_back({root, true, 0, UINT64_MAX});
+        pending.push_back({root, true, 0, UINT64_MAX, 0});
     }
     std::vector<Region> found;
-    for (size_t visits = 0; !pending.empty(); visits++) {
+    size_t nodes = 0;
+    size_t mappings = 0;
+    while (!pending.empty()) {
         const Pending item = pending.back();
         pending.pop_back();
-        if (visits == visit_limit) {
+        if (item.depth > height_limit) {
             throw GuestFault("a process's mappings are not a tree");
+        }
+        if (++(item.is_node ? nodes : mappings) > region_limit) {
+            throw PastLimit(region_limit, "regions in one look-up");
         }
         if (!item.is_node) {
             if (Region region = region_of(kernel, mm, Va{item.entry});
@@ -87,10 +92,12 @@ std::vector<Region> regions(const Kernel& kernel, Va mm, Range range) {
         uint64_t first = item.first;
         for (uint64_t i = 0; pivots + i <= slots && slots + i < node.size(); i++) {
             const bool implied = pivots + i == slots || (i > 0 && node.at(pivots + i) == 0);
-            const uint64_t last = implied ? item.last : node.at(pivots + i);
+            // Slots must not overlap, or one address could lead to every mapping.
+            const uint64_t last =
+                implied ? item.last : std::clamp(node.at(pivots + i), first, item.last);
             const uint64_t entry = node.at(slots + i);
             if (entry > page_size && first < range.end.value && last >= range.begin.value) {
-                pending.push_back({entry, type != at.maple_leaf, first, last});
+                pending.push_back({entry, type != at.maple_leaf, first, last, item.depth + 1});
             }
             if (last >= item.last) {
                 break;

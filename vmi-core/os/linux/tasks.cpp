@@ -10,14 +10,16 @@
 namespace vesper::lnx {
 namespace {
 
-constexpr size_t task_limit = 1 << 18;
-
 // The structures on a circular list, given the offset of their links.
-std::vector<Va> members(const Kernel& kernel, Va head, uint64_t link) {
+std::vector<Va> members(const Kernel& kernel, Va head, uint64_t link, size_t limit) {
     std::vector<Va> found;
     for (Va next = kernel.pointer(head); next != head; next = kernel.pointer(next)) {
-        if (found.size() == task_limit) {
-            throw GuestFault("a list of tasks has more than the limit of {}", task_limit);
+        // In a loop, some member equals the one at half its place.
+        if (!found.empty() && found[found.size() / 2] == next - link) {
+            throw GuestFault("a list of tasks does not end");
+        }
+        if (found.size() == limit) {
+            throw PastLimit(limit, "threads in one look-up");
         }
         found.push_back(next - link);
     }
@@ -38,10 +40,10 @@ Va owner_of(const Kernel& kernel, SpaceId space) {
     return kernel.pointer(mm_of(space) + kernel.layout.mm_owner);
 }
 
-std::vector<Va> threads_beside(const Kernel& kernel, Va task) {
+std::vector<Va> threads_beside(const Kernel& kernel, Va task, size_t limit) {
     const Layout& at = kernel.layout;
     return members(kernel, kernel.pointer(task + at.task_signal) + at.signal_threads,
-                   at.task_thread_node);
+                   at.task_thread_node, limit);
 }
 
 std::vector<Va> user_tasks(const Kernel& kernel) {
@@ -50,7 +52,7 @@ std::vector<Va> user_tasks(const Kernel& kernel) {
     std::unordered_set<SpaceId> seen = {SpaceId{}};
     size_t visited = 0;
     for (const Va leader :
-         members(kernel, kernel.symbol(at.init_task) + at.task_list, at.task_list)) {
+         members(kernel, kernel.symbol(at.init_task) + at.task_list, at.task_list, task_limit)) {
         // A leader may have exited while its threads run on.
         for (const Va task : threads_beside(kernel, leader)) {
             if (++visited > task_limit) {

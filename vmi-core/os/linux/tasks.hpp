@@ -5,6 +5,8 @@
 
 namespace vesper::lnx {
 
+constexpr size_t task_limit = 1 << 18;
+
 // A space's id is the address of its mm_struct.
 inline Va mm_of(SpaceId space) {
     return Va{space.value};
@@ -14,7 +16,7 @@ Va current_task(const Kernel& kernel, const Event& event);
 SpaceId space_of(const Kernel& kernel, Va task);
 // One of the tasks that use a space. Null if they have all begun to exit.
 Va owner_of(const Kernel& kernel, SpaceId space);
-std::vector<Va> threads_beside(const Kernel& kernel, Va task);
+std::vector<Va> threads_beside(const Kernel& kernel, Va task, size_t limit = task_limit);
 // One task for each address space.
 std::vector<Va> user_tasks(const Kernel& kernel);
 

@@ -11,7 +11,6 @@ namespace vesper::nt {
 namespace {
 
 constexpr unsigned oldest_build = 17763;
-constexpr size_t list_limit = 1 << 16;
 
 } // namespace
 
@@ -84,19 +83,23 @@ uint64_t Kernel::bits(Va object, BitField field) const {
     return field.in(word);
 }
 
-std::string Kernel::text(Va string) const {
-    std::u16string units(read<uint16_t>(string + layout.text_length) / 2, u'\0');
+std::string Kernel::text(Va string, size_t limit) const {
+    const size_t length = read<uint16_t>(string + layout.text_length) / 2;
+    std::u16string units(length > limit ? 0 : length, u'\0');
     read(pointer(string + layout.text_buffer),
          {reinterpret_cast<uint8_t*>(units.data()), 2 * units.size()});
     return to_utf8(units);
 }
 
-std::vector<Va> Kernel::members(Va head, uint64_t link) const {
+std::vector<Va> Kernel::members(Va head, uint64_t link, size_t limit, const char* unit) const {
     std::vector<Va> found;
     std::unordered_set<Va> seen;
     for (Va next = pointer(head); next != head; next = pointer(next)) {
-        if (!seen.insert(next).second || found.size() == list_limit) {
+        if (!seen.insert(next).second) {
             throw GuestFault("the kernel's list at {:#x} does not end", head.value);
+        }
+        if (found.size() == limit) {
+            throw PastLimit(limit, unit);
         }
         found.push_back(next - link);
     }

@@ -33,11 +33,11 @@ public:
     }
     Va pointer(Va at) const { return read<Va>(at); }
     uint64_t bits(Va object, BitField field) const;
-    // A _UNICODE_STRING, as UTF-8.
-    std::string text(Va string) const;
+    // A _UNICODE_STRING, as UTF-8. Empty if it has more than `limit` units.
+    std::string text(Va string, size_t limit = SIZE_MAX) const;
 
     // The structures on a circular list, given the offset of their links.
-    std::vector<Va> members(Va head, uint64_t link) const;
+    std::vector<Va> members(Va head, uint64_t link, size_t limit, const char* unit) const;
 
 private:
     Gpa resolve(Va address, Gfn root) const;

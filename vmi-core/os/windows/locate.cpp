@@ -12,8 +12,10 @@ constexpr uint64_t image_limit = uint64_t{64} << 20;
 // The boot loader makes the first root, in low memory, and the System process keeps it.
 constexpr Frames low_memory{Gfn{1}, Gfn{0x4000}};
 constexpr Range image_space{Va{0xfffff80000000000}, Va{0xfffff88000000000}};
-// Pages looked at in all, however many roots lead to however many.
-constexpr uint64_t search_limit = 1 << 22;
+// Pages looked at and fields read, in all, however many roots lead to however many.
+constexpr int64_t search_limit = 1 << 22;
+constexpr int64_t cost_of_read = 8;
+constexpr int64_t cost_of_fault = 64;
 
 // Windows reaches its page tables through an entry of each root that points back at that root.
 bool maps_itself(PhysicalMemory& memory, Gfn frame) {
@@ -26,13 +28,15 @@ bool maps_itself(PhysicalMemory& memory, Gfn frame) {
                        });
 }
 
-std::optional<Location> kernel_at(PhysicalMemory& memory, Gfn root, Va base) {
+std::optional<Location> kernel_at(PhysicalMemory& memory, Gfn root, Va base, int64_t& budget) {
     const VirtualMemory space(memory, root);
-    if (!space.find(base)) {
+    std::array<uint8_t, 2> magic{};
+    if (space.read_some(base, magic) != magic.size() || magic[0] != 'M' || magic[1] != 'Z') {
         return std::nullopt;
     }
     try {
         const auto read = [&](uint64_t offset, std::span<uint8_t> bytes) {
+            budget -= cost_of_read;
             space.read(base + offset, bytes);
         };
         const auto pe = PeFile::open({read, image_limit, true});
@@ -40,14 +44,15 @@ std::optional<Location> kernel_at(PhysicalMemory& memory, Gfn root, Va base) {
         if (pdb && pdb->name == "ntkrnlmp.pdb") {
             return Location{root, base, pdb->id, Va{}};
         }
-    } catch (const GuestFault&) { // NOLINT(bugprone-empty-catch): some other image, paged out.
+    } catch (const GuestFault&) { // Some other image, paged out.
+        budget -= cost_of_fault;
     }
     return std::nullopt;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): one call for each level.
 std::optional<Location> search(PhysicalMemory& memory, Gfn root, uint64_t entry, unsigned level,
-                               Va start, uint64_t& budget) {
+                               Va start, int64_t& budget) {
     const uint64_t span = uint64_t{1} << vesper_level_shift(level);
     if ((entry & VESPER_PRESENT) == 0) {
         return std::nullopt;
@@ -58,7 +63,7 @@ std::optional<Location> search(PhysicalMemory& memory, Gfn root, uint64_t entry,
     const uint64_t count = leaf ? span / page_size : entries != nullptr ? VESPER_ENTRIES : 0;
     for (uint64_t i = 0; i < count && budget > 0; i++) {
         budget--;
-        if (auto found = leaf ? kernel_at(memory, root, start + i * page_size)
+        if (auto found = leaf ? kernel_at(memory, root, start + i * page_size, budget)
                               : search(memory, root, entries[i], level - 1,
                                        start + i * (span / VESPER_ENTRIES), budget)) {
             return found;
@@ -75,12 +80,12 @@ std::optional<Location> search(PhysicalMemory& memory, Gfn root, uint64_t entry,
 std::optional<Location> locate(PhysicalMemory& memory, const CpuState& cpu) {
     const Gfn current = frame_in(cpu.cr3);
     const auto entry = VirtualMemory(memory, current).find(cpu.syscall_entry);
-    uint64_t budget = search_limit;
+    int64_t budget = search_limit;
     const auto search_below = [&](Gfn root) {
         std::optional<Location> found;
         for (uint64_t back = 0; !found && back < image_limit && budget > 0;
              back += page_size, budget--) {
-            found = kernel_at(memory, root, page_of(cpu.syscall_entry) - back);
+            found = kernel_at(memory, root, page_of(cpu.syscall_entry) - back, budget);
         }
         return found;
     };
@@ -99,7 +104,7 @@ std::optional<Location> locate(PhysicalMemory& memory, const CpuState& cpu) {
 
 std::optional<Location> locate(PhysicalMemory& memory, Frames frames) {
     const unsigned index = vesper_entry_index(image_space.begin.value, VESPER_ROOT_LEVEL);
-    uint64_t budget = search_limit;
+    int64_t budget = search_limit;
     for (Gfn root = frames.begin; root < frames.end; root += 1) {
         if (maps_itself(memory, root)) {
             if (auto found = search(memory, root, table_at(memory, root)[index], VESPER_ROOT_LEVEL,

@@ -9,6 +9,9 @@ namespace {
 constexpr unsigned has_name = 0x2;
 constexpr size_t entry_limit = 1 << 14;
 constexpr int depth_limit = 8;
+constexpr size_t name_limit = 256; // Of a device, or a folder of them.
+constexpr size_t drive_limit = 256;
+constexpr std::string_view links_folder = "GLOBAL??";
 constexpr std::string_view network = R"(\DEVICE\MUP\)";
 
 } // namespace
@@ -34,17 +37,18 @@ std::string Paths::full_name(Va object) const {
         if (!record) {
             break;
         }
-        name.insert(0, '\\' + kernel_.text(record + at.header_name));
+        name.insert(0, '\\' + kernel_.text(record + at.header_name, name_limit));
         object = kernel_.pointer(record + at.header_directory);
     }
     return name;
 }
 
+// Only the names that are short enough to be of use.
 Paths::Listing Paths::list(Va directory) const {
     const Layout& at = kernel_.layout;
     Listing found;
     size_t visits = 0;
-    for (uint64_t bucket = 0; bucket < at.bucket_count; bucket++) {
+    for (uint64_t bucket = 0; bucket < std::min<uint64_t>(at.bucket_count, entry_limit); bucket++) {
         for (Va entry = kernel_.pointer(directory + at.directory_buckets + bucket * sizeof(Va));
              entry; entry = kernel_.pointer(entry + at.entry_next)) {
             if (++visits > entry_limit) {
@@ -52,7 +56,8 @@ Paths::Listing Paths::list(Va directory) const {
             }
             try {
                 const Va object = kernel_.pointer(entry + at.entry_object);
-                found.objects[kernel_.text(name_record(object) + at.header_name)] = object;
+                found.objects[kernel_.text(name_record(object) + at.header_name,
+                                           links_folder.size())] = object;
             } catch (const GuestFault&) {
                 found.whole = false;
             }
@@ -64,14 +69,17 @@ Paths::Listing Paths::list(Va directory) const {
 // Returns whether it could see them all.
 bool Paths::read_drives() const {
     const Listing top = list(kernel_.pointer(kernel_.symbol(kernel_.layout.root_directory)));
-    const auto folder = top.objects.find("GLOBAL??");
+    const auto folder = top.objects.find(std::string(links_folder));
     if (folder == top.objects.end()) {
         return false;
     }
     const Listing links = list(folder->second);
+    if (drives_.size() > drive_limit) { // Most are of devices that have gone.
+        drives_.clear();
+    }
     for (const auto& [name, link] : links.objects) {
         if (name.size() == 2 && name[1] == ':') {
-            drives_.emplace(upper_case(kernel_.text(link + kernel_.layout.link_target)),
+            drives_.emplace(upper_case(kernel_.text(link + kernel_.layout.link_target, name_limit)),
                             upper_case(name));
         }
     }
@@ -79,6 +87,10 @@ bool Paths::read_drives() const {
 }
 
 std::string Paths::friendly(const std::string& path) const {
+    return shortened(with_drive(path));
+}
+
+std::string Paths::with_drive(const std::string& path) const {
     // A device is the first two names.
     const size_t second = path.find('\\', 1);
     const size_t end = second == std::string::npos ? second : path.find('\\', second + 1);

@@ -17,6 +17,7 @@ public:
     std::string of_file(Va file) const;
 
 private:
+    std::string with_drive(const std::string& path) const;
     Va name_record(Va object) const;
     std::string full_name(Va object) const;
     struct Listing {

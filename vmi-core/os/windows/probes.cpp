@@ -14,6 +14,12 @@ constexpr uint64_t current_process = ~uint64_t{0};
 constexpr uint8_t user_mode = 1;
 constexpr uint64_t writable_protections = 0xcc; // READWRITE and WRITECOPY, with or without EXECUTE.
 constexpr auto apc_patience = std::chrono::seconds(10);
+constexpr size_t apc_caller_limit = 1024;
+constexpr uint32_t system_call_count = 0x2000; // Windows ignores the higher bits of a number.
+// Of processes that have not run yet: one creator's, and all.
+constexpr ptrdiff_t children_limit = 1024;
+constexpr size_t creators_limit = 16384;
+constexpr size_t doomed_limit = 65536;
 
 } // namespace
 
@@ -127,6 +133,9 @@ void Probes::enforce(Event& event, Action action, SpaceId target, uint64_t failu
 // The vCPU may be anywhere, holding any lock. So we see to it that the process's next step in user
 // mode is a page fault, and end it from there.
 void Probes::kill(Event* event, SpaceId space) {
+    if (doomed_.size() == doomed_limit) {
+        throw PastLimit(doomed_limit, "processes waiting to be ended");
+    }
     doomed_.insert(space);
     enable(kernel_.layout.access_fault, true);
     const Va thread = event != nullptr ? current_thread(kernel_, *event) : Va{};
@@ -162,9 +171,22 @@ void Probes::on_access_fault(Event& event) {
 // PspInsertProcess(process, parent, ...). Nobody has a handle to it yet.
 void Probes::on_insert_process(Event& event) {
     const SpaceId space{calls_.argument(event, 0)};
-    creators_[space] = owner_of(kernel_, current_thread(kernel_, event));
-    enable(kernel_.layout.thread_startup, true);
+    const SpaceId creator = owner_of(kernel_, current_thread(kernel_, event));
+    const bool room = creators_.size() < creators_limit &&
+                      std::ranges::count(creators_, creator,
+                                         &decltype(creators_)::value_type::second) < children_limit;
+    if (room) {
+        creators_[space] = creator;
+        enable(kernel_.layout.thread_startup, true);
+    }
     activity_.started(describe(kernel_, paths_, space));
+    if (!room) {
+        const ProcessInfo process = describe(kernel_, paths_, creator);
+        throw GuestFault(
+            "{} (pid {}) is past the limit of {} suspended new processes for one creator, or {} "
+            "for one guest; setting up further ones counts as injection",
+            process.executable, process.pid, children_limit, creators_limit);
+    }
 }
 
 // PspInitializeThunkContext(), which a new thread reaches once it is no longer suspended.
@@ -240,8 +262,13 @@ void Probes::on_set_context(Event& event) {
 // that. So it is hooked just while some thread is in this system call.
 void Probes::on_queue_apc(Event& event) {
     const Va thread = current_thread(kernel_, event);
-    apc_callers_[thread] = {kernel_.read<uint32_t>(thread + kernel_.layout.thread_call),
-                            std::chrono::steady_clock::now()};
+    const ApcCaller caller{kernel_.read<uint32_t>(thread + kernel_.layout.thread_call),
+                           std::chrono::steady_clock::now()};
+    if (apc_callers_.size() < apc_caller_limit || apc_callers_.contains(thread)) {
+        apc_callers_[thread] = caller;
+    } else { // Threads whose calls fail could crowd the rest out, so the rest go by the call alone.
+        apc_crowd_[caller.system_call % system_call_count] = caller.since;
+    }
     enable(kernel_.layout.insert_apc, true);
 }
 
@@ -250,15 +277,18 @@ void Probes::on_insert_apc(Event& event) {
     const Layout& at = kernel_.layout;
     const Va apc{calls_.argument(event, 0)};
     const Va caller = current_thread(kernel_, event);
+    const auto call = kernel_.read<uint32_t>(caller + at.thread_call);
     const bool ours =
-        apc_callers_.contains(caller) && kernel_.read<uint8_t>(apc + at.apc_mode) == user_mode &&
-        kernel_.read<uint32_t>(caller + at.thread_call) == apc_callers_[caller].system_call;
+        ((apc_callers_.contains(caller) && call == apc_callers_[caller].system_call) ||
+         apc_crowd_.contains(call % system_call_count)) &&
+        kernel_.read<uint8_t>(apc + at.apc_mode) == user_mode;
     // A call that failed early never comes here.
     const auto now = std::chrono::steady_clock::now();
     std::erase_if(apc_callers_, [&](const auto& entry) {
         return (ours && entry.first == caller) || now - entry.second.since > apc_patience;
     });
-    enable(at.insert_apc, !apc_callers_.empty());
+    std::erase_if(apc_crowd_, [&](const auto& entry) { return now - entry.second > apc_patience; });
+    enable(at.insert_apc, !apc_callers_.empty() || !apc_crowd_.empty());
     if (ours) {
         check_intrusion(event, owner_of(kernel_, kernel_.pointer(apc + at.apc_thread)),
                         Act::Kind::queue_apc, 0);

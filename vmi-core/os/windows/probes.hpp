@@ -67,6 +67,7 @@ private:
     std::map<SpaceId, SpaceId> creators_; // Of processes that have not run yet.
     std::set<SpaceId> doomed_;
     std::map<Va, ApcCaller> apc_callers_;
+    std::map<uint32_t, std::chrono::steady_clock::time_point> apc_crowd_; // By system call.
     bool stopped_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "os/windows/tasks.hpp"
 
 #include "base/error.hpp"
+#include "os/system.hpp"
 
 namespace vesper::nt {
 namespace {
@@ -46,7 +47,7 @@ SpaceId space_around(const Kernel& kernel, Va thread) {
 
 std::vector<Va> threads_of(const Kernel& kernel, SpaceId space) {
     return kernel.members(process_of(space) + kernel.layout.process_threads,
-                          kernel.layout.thread_link);
+                          kernel.layout.thread_link, thread_limit, "threads in one look-up");
 }
 
 Va user_frame(const Kernel& kernel, Va thread) {

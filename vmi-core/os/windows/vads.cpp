@@ -10,7 +10,6 @@ namespace {
 constexpr uint64_t image_vad = 2;
 constexpr uint64_t protection_executes = 0x2;
 constexpr uint64_t fast_reference_bits = 0xf;
-constexpr size_t vad_limit = 1 << 20;
 
 Range range_of(const Kernel& kernel, Va vad) {
     const Layout& at = kernel.layout;
@@ -71,8 +70,11 @@ std::vector<Region> regions(const Kernel& kernel, Va process, Range range) {
         if (!vad) {
             continue;
         }
-        if (!seen.insert(vad).second || seen.size() > vad_limit) {
+        if (!seen.insert(vad).second) {
             throw GuestFault("a process's VADs are not a tree");
+        }
+        if (seen.size() > region_limit) {
+            throw PastLimit(region_limit, "regions in one look-up");
         }
         const Range own = range_of(kernel, vad);
         if (own.overlaps(range)) {

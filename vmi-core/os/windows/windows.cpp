@@ -13,8 +13,10 @@ void Windows::install(Hooks& hooks, Activity& activity) {
 
 std::vector<ProcessInfo> Windows::processes() const {
     const Layout& at = kernel_.layout;
+    constexpr size_t listed_limit = 1 << 16;
     std::vector<ProcessInfo> all;
-    for (const Va process : kernel_.members(kernel_.symbol(at.process_list), at.process_link)) {
+    for (const Va process : kernel_.members(kernel_.symbol(at.process_list), at.process_link,
+                                            listed_limit, "processes")) {
         // One that has ended stays listed for as long as anyone has a handle to it.
         if (kernel_.bits(process, at.process_cleaned) == 0) {
             all.push_back(describe(SpaceId{process.value}));

@@ -1,6 +1,12 @@
 #include "memory/rights.hpp"
 
 namespace vesper {
+namespace {
+
+// With more frames than this, one that nobody holds is forgotten at once.
+constexpr size_t remembered_limit = 1 << 16;
+
+} // namespace
 
 void Rights::Hold::swap(Hold& other) noexcept {
     std::swap(rights_, other.rights_);
@@ -60,7 +66,7 @@ void Rights::count(const Hold& hold, int step) {
 
 void Rights::apply(bool loosen) {
     std::vector<FrameAccess> changes;
-    std::vector<Gfn> conversions;
+    std::vector<std::pair<Gfn, bool>> conversions;
     for (size_t i = loosen ? 0 : tightened_; i < queue_.size(); i++) {
         const auto found = frames_.find(queue_[i]);
         if (found == frames_.end()) {
@@ -74,9 +80,11 @@ void Rights::apply(bool loosen) {
         }
         // A frame with every right has no faults to route. It is left convertible, because the
         // guest often makes a table of it again.
-        if (frame.wanted() != Access::rwx && frame.convertible != (frame.to_agent > 0)) {
+        const bool crowded = access == Access::rwx && frames_.size() > remembered_limit;
+        if ((frame.wanted() != Access::rwx || crowded) &&
+            frame.convertible != (frame.to_agent > 0)) {
             frame.convertible = !frame.convertible;
-            conversions.push_back(gfn);
+            conversions.emplace_back(gfn, frame.convertible);
         }
         if (access == Access::rwx && !frame.convertible) {
             frames_.erase(found);
@@ -88,8 +96,8 @@ void Rights::apply(bool loosen) {
     tightened_ = queue_.size();
     // Rights first: setting them may copy a whole superpage over a frame's other settings.
     view_.set(changes);
-    for (const Gfn gfn : conversions) {
-        view_.set_convertible(gfn, frames_.at(gfn).convertible);
+    for (const auto& [gfn, convertible] : conversions) {
+        view_.set_convertible(gfn, convertible);
     }
 }
 

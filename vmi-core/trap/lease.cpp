@@ -17,6 +17,11 @@ View& Lease::made() {
 }
 
 void Lease::grant(Gfn frame, Access access) {
+    // A loan can last while all of RAM is written. Whatever is still needed will fault again.
+    constexpr size_t granted_limit = 1 << 16;
+    if (granted_.size() == granted_limit) {
+        revoke_all();
+    }
     Access& granted = granted_[frame];
     granted = granted | access | Access::r;
     const FrameAccess change{frame, granted};

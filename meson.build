@@ -18,6 +18,19 @@ add_project_arguments(
 )
 sdk = include_directories('sdk/include')
 
+# ./dev makes a second build, with Clang, for the unit tests and the fuzz targets alone.
+sanitized = get_option('b_sanitize') != 'none'
+engine_options = {}
+if sanitized
+  add_project_arguments(
+    '-fno-sanitize-recover=all', '-gline-tables-only', '-D_GLIBCXX_ASSERTIONS', '-fno-pie',
+    language: ['c', 'cpp'],
+  )
+  # At a random address, a program may land in the part that Clang 14's ASan needs for itself.
+  add_project_link_arguments('-no-pie', language: 'cpp')
+  engine_options = {'cpp_args': '-fsanitize=fuzzer-no-link', 'cpp_pch': 'pch/engine.hpp', 'pic': false}
+endif
+
 subdir('agent-driver/core')
 subdir('agent-driver/windows')
 subdir('vmi-core')

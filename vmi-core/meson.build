@@ -21,6 +21,7 @@ engine = declare_dependency(
     'guest/process_marks.cpp', 'guest/process_pages.cpp', 'guest/processes.cpp',
     'guest/self_check.cpp',
     'image/elf.cpp', 'image/image.cpp', 'image/pe.cpp',
+    'memory/budget.cpp',
     'memory/decoder.cpp', 'memory/mirror.cpp', 'memory/rights.cpp', 'memory/table_writer.cpp',
     'memory/patches.cpp', 'memory/virtual_memory.cpp',
     'os/discovery.cpp', 'os/profile.cpp', 'os/system.cpp',
@@ -36,6 +37,7 @@ engine = declare_dependency(
     'trap/debts.cpp', 'trap/hooks.cpp', 'trap/lease.cpp', 'trap/loan.cpp', 'trap/stepper.cpp',
     include_directories: include,
     dependencies: engine_dependencies,
+    kwargs: engine_options,
   ),
 )
 

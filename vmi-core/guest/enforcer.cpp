@@ -16,7 +16,7 @@ Action Enforcer::decide(const App& app, const ProcessInfo& process, const Act& a
 
 Action Enforcer::enforce(const App& app, const ProcessInfo& process, const Act& act) {
     const Action action = decide(app, process, act);
-    if (action == Action::kill) {
+    if (action == Action::kill && std::ranges::find(doomed_, process.space) == doomed_.end()) {
         doomed_.push_back(process.space);
     }
     return action;

@@ -31,26 +31,31 @@ std::vector<Span> ModuleMap::within(Range range) const {
 
 std::vector<Span> ModuleMap::of(const Module& module) const {
     std::vector<Span> found;
-    for (const auto& [end, span] : spans_) {
-        if (span.loaded->module.get() == &module) {
-            found.push_back(span);
-        }
+    for (auto next = ends_.lower_bound({&module, Va{}});
+         next != ends_.end() && next->first == &module; ++next) {
+        found.push_back(spans_.at(next->second));
     }
     return found;
 }
 
 void ModuleMap::add(const Span& span) {
     remove(span.range);
+    insert(span);
+}
+
+void ModuleMap::insert(const Span& span) {
     spans_.emplace(span.range.end, span);
+    ends_.emplace(span.loaded->module.get(), span.range.end);
 }
 
 void ModuleMap::remove(Range range) {
     for (const Span& part : within(range)) {
         const Span whole = spans_.extract(spans_.upper_bound(part.range.begin)).mapped();
+        ends_.erase({whole.loaded->module.get(), whole.range.end});
         for (const Range rest :
              {Range{whole.range.begin, range.begin}, Range{range.end, whole.range.end}}) {
             if (!rest.empty()) {
-                spans_.emplace(rest.end, whole.cut_to(rest));
+                insert(whole.cut_to(rest));
             }
         }
     }

@@ -37,6 +37,7 @@ public:
     // Cut to `range`.
     std::vector<Span> within(Range range) const;
     std::vector<Span> of(const Module& module) const;
+    size_t size() const { return spans_.size(); }
 
     // Replaces whatever it overlaps.
     void add(const Span& span);
@@ -46,7 +47,10 @@ public:
     ModuleMap clone() const;
 
 private:
+    void insert(const Span& span);
+
     std::map<Va, Span> spans_; // By their ends.
+    std::set<std::pair<const Module*, Va>> ends_;
 };
 
 } // namespace vesper

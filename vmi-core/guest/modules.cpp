@@ -5,6 +5,7 @@ namespace {
 
 // Modules that no process has loaded are kept until there are this many in all.
 constexpr size_t cache_limit = 512;
+constexpr uint64_t cost_of_guard = 40;
 
 bool is_loaded(const std::shared_ptr<Module>& module) {
     return module.use_count() > 1;
@@ -12,7 +13,7 @@ bool is_loaded(const std::shared_ptr<Module>& module) {
 
 } // namespace
 
-Modules::Lookup Modules::find(const Region& region) {
+Modules::Lookup Modules::find(const Region& region, Account& asker) {
     const File& file = region.file;
     std::shared_ptr<Module>* kept = nullptr;
     if (const auto known = modules_.find(file.handle); known != modules_.end()) {
@@ -51,17 +52,23 @@ Modules::Lookup Modules::find(const Region& region) {
     if (!image) {
         return {};
     }
+    asker.spend(modules_.size() + image->code.size());
     trim();
+    make_room(asker, Resource::modules, 1);
     auto module = std::make_shared<Module>();
+    module->charge = asker.take(Resource::modules);
     module->file = region.file;
     module->path = system_.path_of(region);
     module->image = std::move(*image);
     module->last_used = ++clock_;
-    modules_[region.file.handle] = module;
+    if (module->charge) {
+        modules_[region.file.handle] = module;
+    }
     return {module, std::nullopt};
 }
 
-void Modules::guard(Module& module, const File& now, Interval<uint64_t> pages) {
+void Modules::guard(Module& module, const File& now, Interval<uint64_t> pages, Account& asker) {
+    asker.spend(pages.size());
     module.changed = module.changed || now.modified != module.file.modified;
 
     std::vector<uint64_t> stale;
@@ -74,41 +81,85 @@ void Modules::guard(Module& module, const File& now, Interval<uint64_t> pages) {
         if (guard != module.guards.end() && guard->first == page.index &&
             guard->second.frame() == page.frame) {
             ++guard;
-        } else if (!module.changed && !module.rewritten.contains(page.index)) {
+        } else if (!module.changed && !module.rewritten.contains(page.index) &&
+                   memory_.is_ram(page.frame)) {
             fresh.push_back(page);
         }
     }
     for (; guard != module.guards.end() && guard->first < pages.end; ++guard) {
         stale.push_back(guard->first);
     }
+    Withdrawn withdrawn;
     for (const uint64_t page : stale) {
-        withdraw(module, page);
+        release(module, page, withdrawn);
     }
+    announce(withdrawn);
+    make_room(asker, Resource::guards, fresh.size());
+    for (size_t done = 0; done < fresh.size() && (done == 0 || asker.has_slack());
+         done += guard_batch) {
+        guard_fresh(module,
+                    std::span(fresh).subspan(done, std::min(guard_batch, fresh.size() - done)),
+                    asker);
+    }
+}
 
-    // We hold no reference to these frames. So guard first, then check that each is still the
-    // file's.
-    std::vector<Rights::Hold> holds;
-    holds.reserve(fresh.size());
-    for (const System::FilePage& page : fresh) {
-        holds.push_back(rights_.deny(page.frame, Access::w));
+// We hold no reference to these frames. So guard first, then check that each is still the file's.
+void Modules::guard_fresh(Module& module, std::span<const System::FilePage> pages, Account& asker) {
+    std::vector<Module::Guard> guards;
+    for (size_t i = 0; i < pages.size() && asker.has_room(Resource::guards, 1); i++) {
+        guards.push_back({rights_.deny(pages[i].frame, Access::w), asker.take(Resource::guards)});
     }
+    asker.spend(guards.size() * cost_of_guard);
     rights_.tighten();
-    for (size_t i = 0; i < fresh.size(); i++) {
-        const auto [index, frame] = fresh[i];
-        if (system_.frame_of_page(module.file, index) == frame) {
+    std::vector<bool> valid(guards.size());
+    for (size_t i = 0; i < guards.size(); i++) {
+        valid[i] = system_.frame_of_page(module.file, pages[i].index) == pages[i].frame;
+    }
+    // Nothing below reads the guest, so no fault can come between releasing and announcing.
+    Withdrawn withdrawn;
+    for (size_t i = 0; i < guards.size(); i++) {
+        const auto [index, frame] = pages[i];
+        if (valid[i]) {
             if (const auto previous = owner_of(frame)) {
-                withdraw(*previous->module, previous->page);
+                release(*previous->module, previous->page, withdrawn);
             }
-            module.guards[index] = std::move(holds[i]);
+            release(module, index, withdrawn);
+            module.guards[index] = std::move(guards[i]);
             frames_[frame] = {module.file.handle, index};
         }
+    }
+    announce(withdrawn);
+}
+
+void Modules::release(Module& module, uint64_t page, Withdrawn& withdrawn) {
+    if (const auto guard = module.guards.extract(page)) {
+        frames_.erase(guard.mapped().frame());
+        auto& pages = withdrawn.try_emplace(&module, Interval<uint64_t>{page, page}).first->second;
+        pages = {std::min(pages.begin, page), std::max(pages.end, page + 1)};
+    }
+}
+
+void Modules::announce(const Withdrawn& withdrawn) const {
+    for (const auto& [module, pages] : withdrawn) {
+        on_withdraw(*module, pages);
     }
 }
 
 void Modules::withdraw(Module& module, uint64_t page) {
-    if (const auto guard = module.guards.extract(page)) {
-        frames_.erase(guard.mapped().frame());
-        on_withdraw(module, page);
+    Withdrawn withdrawn;
+    release(module, page, withdrawn);
+    announce(withdrawn);
+}
+
+// Modules that nobody has loaded go before anyone is refused.
+void Modules::make_room(Account& asker, Resource resource, uint64_t amount) {
+    if (!asker.has_room(resource, amount)) {
+        asker.spend(modules_.size());
+        for (auto next = modules_.begin(); next != modules_.end();) {
+            if (const auto& [handle, module] = *next++; !is_loaded(module)) {
+                forget(handle);
+            }
+        }
     }
 }
 
@@ -130,8 +181,12 @@ void Modules::forget(uint64_t handle) {
     const auto entry = modules_.extract(handle);
     Module& module = *entry.mapped();
     module.changed = true; // A process that has not noticed it go must guard nothing more of it.
+    Withdrawn withdrawn;
     while (!module.guards.empty()) {
-        withdraw(module, module.guards.begin()->first);
+        release(module, module.guards.begin()->first, withdrawn);
+    }
+    if (is_loaded(entry.mapped())) {
+        announce(withdrawn);
     }
 }
 

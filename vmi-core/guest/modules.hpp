@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "image/image.hpp"
+#include "memory/budget.hpp"
 #include "memory/rights.hpp"
 #include "os/system.hpp"
 
@@ -13,11 +14,16 @@ namespace vesper {
 
 // An executable file. Its code pages are known by their number in the file.
 struct Module {
+    struct Guard : Rights::Hold {
+        Charge charge;
+    };
+
+    Charge charge; // Empty if there was no room for it, and then it must not be guarded.
     File file;
     std::string path;
     Image image;
-    std::map<uint64_t, Rights::Hold> guards; // Resident, unchanged, and write-protected.
-    std::set<uint64_t> rewritten;
+    std::map<uint64_t, Guard> guards;     // Resident, unchanged, and write-protected.
+    std::map<uint64_t, Charge> rewritten; // Each keeps its guard's charge.
     // The file was written somewhere, so pages that we were not guarding can no longer be trusted.
     bool changed = false;
     uint64_t last_used = 0;
@@ -30,8 +36,8 @@ public:
     Modules(System& system, PhysicalMemory& memory, Rights& rights)
         : system_(system), memory_(memory), rights_(rights) {}
 
-    // Called before a page's guard is let go. Nobody may rely on the frame afterwards.
-    std::function<void(const Module&, uint64_t page)> on_withdraw;
+    // Some of these pages have lost their guards. Nobody may rely on the frames afterwards.
+    std::function<void(const Module&, Interval<uint64_t> pages)> on_withdraw;
 
     // Has each process let go of a module that it turns out to have unloaded.
     std::function<void(const Module&)> check_users;
@@ -41,10 +47,12 @@ public:
         std::optional<uint64_t> missing; // The offset of a header that is not in memory.
     };
     // The module that a private file mapping is of, if it is of one.
-    Lookup find(const Region& region);
+    Lookup find(const Region& region, Account& asker);
 
-    // Brings the guards on these pages up to date. `now` is the module's file, just read.
-    void guard(Module& module, const File& now, Interval<uint64_t> pages);
+    // Brings the guards on these pages up to date. `now` is the module's file, just read. Pages
+    // that the asker has no room for, or after the first `guard_batch` no time for, are left out.
+    static constexpr uint64_t guard_batch = 256;
+    void guard(Module& module, const File& now, Interval<uint64_t> pages, Account& asker);
     void withdraw(Module& module, uint64_t page);
     void distrust(const File& file);
 
@@ -57,6 +65,12 @@ public:
     void clear();
 
 private:
+    // A page at a time, a large module would be too slow to withdraw from many processes.
+    using Withdrawn = std::map<const Module*, Interval<uint64_t>>;
+    void release(Module& module, uint64_t page, Withdrawn& withdrawn);
+    void announce(const Withdrawn& withdrawn) const;
+    void guard_fresh(Module& module, std::span<const System::FilePage> pages, Account& asker);
+    void make_room(Account& asker, Resource resource, uint64_t amount);
     void forget(uint64_t handle);
     void trim();
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "memory/budget.hpp"
 #include "memory/rights.hpp"
 
 namespace vesper {
@@ -10,10 +11,16 @@ namespace vesper {
 // One process's holds, at most one for each virtual page, found by page or by frame.
 class PageHolds {
 public:
+    PageHolds() = default;
+    explicit PageHolds(Charge charge) : charge_(std::move(charge)) {}
+
+    // Past the charge's limit, the hold is let go.
     void put(Va page, Rights::Hold hold) {
         drop(page_range(page));
-        by_frame_.emplace(hold.frame(), page);
-        holds_.emplace(page, std::move(hold));
+        if (charge_.grow(1)) {
+            by_frame_.emplace(hold.frame(), page);
+            holds_.emplace(page, std::move(hold));
+        }
     }
 
     void drop(Range range) {
@@ -22,6 +29,7 @@ public:
             by_frame_.erase({next->second.frame(), next->first});
             next = holds_.erase(next);
         }
+        charge_.set(holds_.size());
     }
 
     std::optional<Gfn> frame_at(Va page) const {
@@ -39,6 +47,7 @@ public:
     }
 
 private:
+    Charge charge_;
     std::map<Va, Rights::Hold> holds_;
     std::set<std::pair<Gfn, Va>> by_frame_;
 };

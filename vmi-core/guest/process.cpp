@@ -10,22 +10,38 @@ namespace {
 // How often in a row a fetch may be sent back for want of facts. Memory pressure can evict a header
 // again before we read it, and each thread that runs the code counts.
 constexpr unsigned retry_limit = 256;
+constexpr uint64_t cost_of_alert = 1024;
 
 } // namespace
 
-Process::Process(const Services& services, ProcessInfo info, const App& app)
-    : guest_(services), info_(std::move(info)), app_(app), space_(services.mirror, *this) {}
+Process::Process(const Services& services, ProcessInfo info, const App& app,
+                 std::shared_ptr<Account> account, Charge place)
+    : guest_(services), info_(std::move(info)), app_(app), account_(std::move(account)),
+      place_(std::move(place)), space_(services.mirror, *this, account_) {}
 
 void Process::start(Loader loader) {
-    for (const Region& region : guest_.system.regions(info_.space, user_range)) {
+    for (const Region& region : regions_in(user_range).value_or(std::vector<Region>{})) {
         mark_module(region, loader);
     }
     watch_roots();
 }
 
 void Process::start_as_fork_of(const Process& parent) {
-    marks_ = parent.marks_.clone();
-    contents_ = parent.contents_;
+    if (parent.degraded()) {
+        account_->degrade(
+            "fork",
+            "was forked from a process that is past a limit, so it may lack the same protection");
+    }
+    // Without its parent's marks, it gets its own as its code is mapped.
+    if (span_charge_.grow(parent.marks_.size()) &&
+        mark_charge_.grow(parent.space_.marked_tables())) {
+        marks_ = parent.marks_.clone();
+        for (const auto& [page, content] : parent.contents_) {
+            if (Content* own = content_at(page)) {
+                *own = {std::move(own->charge), content.bytes, content.unsaved, content.refused};
+            }
+        }
+    }
     exposed_ = parent.exposed_;
     for (const Span& span : marks_.within(user_range)) {
         // Another thread may have finished loading a library since the memory was copied.
@@ -37,6 +53,7 @@ void Process::start_as_fork_of(const Process& parent) {
             publish(span);
         }
     }
+    count_marks();
     watch_roots();
 }
 
@@ -66,6 +83,10 @@ Act Process::act_on(const Span& span, Va address, Act::Kind kind) const {
     act.address = address;
     act.module = span.loaded->module->path;
     act.module_offset = address - span.loaded->base;
+    account_->spend(cost_of_alert);
+    if (!account_->has_slack()) {
+        return act; // A module may have any number of exports.
+    }
     try {
         if (const auto pe = PeFile::open(
                 resident_file(guest_.system, guest_.memory, span.loaded->module->file))) {
@@ -77,11 +98,15 @@ Act Process::act_on(const Span& span, Va address, Act::Kind kind) const {
 }
 
 std::optional<Act> Process::write_to_marks(const Event& event, Range range) {
-    for (const Span& span : marks_.within(range)) {
-        for (const Region& region : guest_.system.regions(info_.space, span.range)) {
+    for (const Span& span : counted(marks_.within(range))) {
+        const auto regions = regions_in(span.range);
+        if (!regions) { // Or else splitting a module into enough pieces would open it.
+            return act_on(span, span.range.begin, Act::Kind::write);
+        }
+        for (const Region& region : *regions) {
             const Va address = std::max(region.range.begin, span.range.begin);
             if (const auto live = live_span(address, region);
-                live && !is_loading(event, *live, address)) {
+                live && !(account_->may_work() && is_loading(event, *live, address))) {
                 return act_on(*live, address, Act::Kind::write);
             }
         }
@@ -126,12 +151,12 @@ bool Process::on_execute(Event& event) {
 
 // Has the guest read a module's header back in, through the process's own mapping of it.
 bool Process::fetch_header(Event& event, const Region& region) {
-    const auto missing = guest_.modules.find(region).missing;
+    const auto missing = guest_.modules.find(region, *account_).missing;
     if (!missing) {
         return false;
     }
     const uint64_t offset = *missing;
-    for (const Region& other : guest_.system.regions(info_.space, user_range)) {
+    for (const Region& other : regions_in(user_range).value_or(std::vector<Region>{})) {
         if (other.backing == Region::Backing::file && other.file.same_as(region.file) &&
             offset >= other.offset && offset - other.offset < other.range.size()) {
             event.reply.exception = missing_page(other.range.begin + (offset - other.offset));
@@ -156,7 +181,12 @@ Memory Process::kind_of(const Event& event, Va address, const std::optional<Regi
     if (!own_frame) {
         return region->backing == Region::Backing::file ? Memory::file : Memory::shared_memory;
     }
-    const bool stack = guest_.system.is_stack(event, info_.space, address);
+    bool stack = region->grows || region->range.contains(Va{event.registers.gpr[rsp]} - 1);
+    try {
+        stack = guest_.system.is_stack(event, info_.space, address);
+    } catch (const PastLimit& limit) {
+        account_->pass(limit);
+    }
     return stack ? Memory::stack : Memory::private_memory;
 }
 
@@ -191,15 +221,16 @@ Action Process::on_write(const Event& event) {
 
 void Process::after_write(Gfn frame) {
     if (const auto page = copies_.page_with(frame)) {
-        contents_[*page].bytes = std::make_shared<Page>(page_at(guest_.memory, frame));
+        save(contents_.at(*page), page_at(guest_.memory, frame));
     }
 }
 
 void Process::on_file_write(const Module& module, uint64_t page, const Event& event) {
     const uint64_t offset = page * page_size + event.physical.value % page_size;
-    for (const Span& span : marks_.of(module)) {
+    for (const Span& span : counted(marks_.of(module))) {
         const Va address = span.range.begin + (offset - span.offset);
-        if (span.kind == Memory::module_code && span.range.contains(address)) {
+        if (span.kind == Memory::module_code && span.range.contains(address) &&
+            account_->may_work()) {
             Act act = act_on(span, address, Act::Kind::write_file);
             act.source = guest_.system.current(event);
             span.loaded->reported = true;

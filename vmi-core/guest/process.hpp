@@ -11,7 +11,8 @@ namespace vesper {
 // frames behind them against writes, and denies execution to every other executable page.
 //
 // process_marks.cpp decides which addresses are marked, process_pages.cpp what to do with the
-// frames that appear, and process.cpp answers the faults.
+// frames that appear, and process.cpp answers the faults. Each does without whatever the process's
+// account refuses.
 class Process final : private Mirror::Observer {
 public:
     struct Services {
@@ -23,7 +24,8 @@ public:
         Enforcer& enforcer;
     };
 
-    Process(const Services& services, ProcessInfo info, const App& app);
+    Process(const Services& services, ProcessInfo info, const App& app,
+            std::shared_ptr<Account> account, Charge place);
     // Whether the loader may have yet to fill a module's import tables when we meet it.
     enum class Loader { at_work, done };
 
@@ -38,6 +40,8 @@ public:
     const std::vector<Gfn>& roots() const { return roots_; }
     // Whether a marked page may be writable, and so could be handed to a device.
     bool exposed() const { return exposed_; }
+    // Whether it has ever passed a limit.
+    bool degraded() const { return account_->degraded(); }
 
     void mapping_code(const Region& region);
     void reprotecting(Range range, bool writable);
@@ -60,20 +64,28 @@ public:
 
     // Whether the module is still loaded. This may find that it is not.
     bool has_loaded(const Module& module);
-    void on_withdraw(const Module& module, uint64_t page);
+    void on_withdraw(const Module& module, Interval<uint64_t> pages);
     void on_file_write(const Module& module, uint64_t page, const Event& event);
 
 private:
     // What a marked page must hold, once the process has a copy of its own.
     struct Content {
+        Charge charge;
         std::shared_ptr<const Page> bytes;
+        bool unsaved = false; // There was no room for the bytes, so any will do.
         bool refused = false; // What is there now must not run.
     };
 
     // process_marks.cpp
     std::optional<Region> region_at(Va address) const;
+    // Nothing, if they are too many or the process has had its share of the event.
+    std::optional<std::vector<Region>> regions_in(Range range) const;
+    std::vector<Span> counted(std::vector<Span> spans) const;
+    void count_marks();
+    void drop_stale_marks(const Region& upcoming);
     void mark_module(const Region& region, Loader loader);
     void seal_if_read_only(const std::shared_ptr<LoadedModule>& loaded);
+    bool has_room_for(Range span);
     void add_span(const Span& span);
     void publish(const Span& span);
     void unmark(Range range);
@@ -88,6 +100,9 @@ private:
     void guard_around(const Span& span, const Region& region, Va page);
     bool admit_file_page(const Span& span, const Region& region, Va page, Gfn frame);
     bool admit_copy(const Span& span, Va page, Gfn frame, bool in_place);
+    bool is_unguarded_code(const Region& region, Va page, Gfn frame);
+    Content* content_at(Va page);
+    void save(Content& content, const Page& bytes);
     const Page* original_of(const Span& span, Va page) const;
 
     // process.cpp
@@ -100,12 +115,17 @@ private:
     Services guest_;
     ProcessInfo info_;
     const App& app_;
+    std::shared_ptr<Account> account_;
+    Charge place_; // Among the guest's protected processes.
+    Charge span_charge_{account_, Resource::spans};
+    Charge mark_charge_{account_, Resource::marks};
     std::vector<Gfn> roots_;
     ModuleMap marks_;
     std::map<Va, Content> contents_;
-    PageHolds
-        copies_; // Against writes. Kept while the page is unmapped, until the frame is reused.
-    PageHolds denied_; // Against execution, while the page is mapped.
+    // Against writes. Kept while the page is unmapped, until the frame is reused.
+    PageHolds copies_;
+    // Against execution, while the page is mapped.
+    PageHolds denied_{Charge(account_, Resource::denied)};
     bool exposed_ = false;
     unsigned retries_ = 0;
     Mirror::Space space_;

@@ -9,7 +9,8 @@ namespace vesper {
 namespace {
 
 // When one page of code is missing, the guest has usually just read in its neighbours too.
-constexpr uint64_t guard_window = 256 * page_size;
+constexpr uint64_t guard_window = Modules::guard_batch * page_size;
+constexpr uint64_t cost_of_page = 40; // Mostly Xen's, in changing its rights.
 
 } // namespace
 
@@ -22,14 +23,16 @@ void Process::mapped(const Mirror::Leaf& leaf) {
             return false;
         }
     };
-    if (!leaf.executable && marks_.within(leaf.range).empty()) {
+    if (!leaf.executable && (!account_->may_work() || counted(marks_.within(leaf.range)).empty())) {
         return;
     }
-    for (Va page = leaf.range.begin; page < leaf.range.end; page += page_size) {
+    for (Va page = leaf.range.begin; page < leaf.range.end && account_->may_work(cost_of_page);
+         page += page_size) {
         const Gfn frame = leaf.first_frame + (page - leaf.range.begin) / page_size;
         // One look at the region is enough for the whole of a large page.
         const bool code = (page == leaf.range.begin || marks_.at(page)) && admitted(page, frame);
-        if (leaf.executable && !code) {
+        // A hold on a frame of our own would give the guest its other rights.
+        if (leaf.executable && !code && guest_.memory.is_ram(frame)) {
             denied_.put(page, guest_.rights.deny(frame, Access::x));
         } else {
             denied_.drop(page_range(page));
@@ -46,7 +49,7 @@ bool Process::admit(Va page, Gfn frame, bool executable) {
         span = live_span(page, region);
     }
     if (!span || !region) {
-        return false;
+        return region && executable && is_unguarded_code(*region, page, frame);
     }
     const bool in_place = span->is_mapped_by(*region);
     if (span->kind == Memory::import_table) {
@@ -69,14 +72,29 @@ bool Process::admit(Va page, Gfn frame, bool executable) {
     return admit_copy(*span, page, frame, true);
 }
 
+// Past a limit, a module's code may have no marks or no guard. It must still run.
+bool Process::is_unguarded_code(const Region& region, Va page, Gfn frame) {
+    if (!degraded() || region.backing != Region::Backing::file || !region.executable) {
+        return false;
+    }
+    const auto module = guest_.modules.find(region, *account_).module;
+    const uint64_t offset = region.offset_of(page);
+    const auto holds_page = [&](const Segment& code) { return offset - code.offset < code.size; };
+    return module && std::ranges::any_of(module->image.code, holds_page) && !module->changed &&
+           module->file.modified == region.file.modified &&
+           !module->rewritten.contains(offset / page_size) &&
+           guest_.system.frame_of_page(region.file, offset / page_size) == frame;
+}
+
 // Other executable memory has taken the place of a loaded module's code. That is a patch, whatever
 // the policy would say of the same memory somewhere else.
 void Process::admit_overlay(const Span& span, const Region& region, Va page) {
     if (guest_.enforcer.enforce(app_, info_, act_on(span, page, Act::Kind::replace_page)) <
         Action::block) {
-        unmark(span.range & region.range);
-    } else {
-        contents_[page].refused = true;
+        // Cutting a span in two makes one more.
+        unmark(span_charge_.grow(1) ? span.range & region.range : span.range);
+    } else if (Content* content = content_at(page)) {
+        content->refused = true;
     }
 }
 
@@ -85,7 +103,8 @@ void Process::guard_around(const Span& span, const Region& region, Va page) {
     const Span window = span.cut_to({start, start + guard_window});
     guest_.modules.guard(
         *span.loaded->module, region.file,
-        {window.page_in_file(window.range.begin), window.page_in_file(window.range.end)});
+        {window.page_in_file(window.range.begin), window.page_in_file(window.range.end)},
+        *account_);
     publish(window);
 }
 
@@ -103,7 +122,28 @@ bool Process::admit_file_page(const Span& span, const Region& region, Va page, G
     if (module.changed && !std::exchange(span.loaded->reported, true)) {
         guest_.enforcer.enforce(app_, info_, act_on(span, page, Act::Kind::write_file));
     }
-    return false;
+    // If it is for want of room that the page has no guard, this reports the limit.
+    return !account_->take(Resource::guards) && is_unguarded_code(region, page, frame);
+}
+
+// Null if there is no room for it.
+Process::Content* Process::content_at(Va page) {
+    if (const auto known = contents_.find(page); known != contents_.end()) {
+        return &known->second;
+    }
+    Charge charge = account_->take(Resource::copies);
+    return charge ? &contents_.emplace(page, Content{std::move(charge)}).first->second : nullptr;
+}
+
+// Forks share the bytes, and whoever saved them pays.
+void Process::save(Content& content, const Page& bytes) {
+    content.bytes = nullptr;
+    Charge charge = account_->take(Resource::saved);
+    content.unsaved = !charge;
+    if (charge) {
+        const auto saved = std::make_shared<std::pair<Page, Charge>>(bytes, std::move(charge));
+        content.bytes = {saved, &saved->first};
+    }
 }
 
 const Page* Process::original_of(const Span& span, Va page) const {
@@ -130,9 +170,14 @@ bool Process::admit_copy(const Span& span, Va page, Gfn frame, bool in_place) {
     }
 
     Page& actual = page_at(guest_.memory, frame);
-    Content& content = contents_[page];
+    account_->spend(cost_of_page);
+    Content unkept; // Such a page is still compared, each time it appears.
+    Content* const kept = content_at(page);
+    Content& content = kept != nullptr ? *kept : unkept;
     const Page* original = original_of(span, page);
-    const Page* expected = content.bytes ? content.bytes.get() : original;
+    const Page* expected = content.unsaved ? &actual
+                           : content.bytes ? content.bytes.get()
+                                           : original;
     if (code && expected == nullptr) {
         return false;
     }
@@ -158,10 +203,10 @@ bool Process::admit_copy(const Span& span, Va page, Gfn frame, bool in_place) {
         }
     }
     content.refused = false;
-    if (!content.bytes) {
-        content.bytes = std::make_shared<Page>(actual);
+    if (kept != nullptr && !content.bytes) {
+        save(content, actual);
     }
-    if (hold) {
+    if (kept != nullptr && hold) {
         copies_.put(page, std::move(hold));
         publish(span.cut_to(page_range(page)));
     }

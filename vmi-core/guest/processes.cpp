@@ -6,12 +6,19 @@
 #include "memory/virtual_memory.hpp"
 
 namespace vesper {
+namespace {
 
-Processes::Processes(const Process::Services& services, const Policy& policy, Counters& counters)
-    : guest_(services), policy_(policy), counters_(counters) {
-    guest_.modules.on_withdraw = [this](const Module& module, uint64_t page) {
+constexpr size_t unprotected_limit = 1 << 16; // Any more are reported but not counted.
+
+} // namespace
+
+Processes::Processes(const Process::Services& services, const Policy& policy, Counters& counters,
+                     const Limits& limits)
+    : guest_(services), policy_(policy), counters_(counters),
+      budget_(std::make_shared<Budget>(services.memory, limits)) {
+    guest_.modules.on_withdraw = [this](const Module& module, Interval<uint64_t> pages) {
         for (const auto& [space, process] : processes_) {
-            process->on_withdraw(module, page);
+            process->on_withdraw(module, pages);
         }
     };
     guest_.modules.check_users = [this](const Module& module) { users_of(module); };
@@ -43,8 +50,18 @@ void Processes::adopt(const ProcessInfo& info, const App* app,
     if (app == nullptr) {
         return;
     }
+    const auto account = std::make_shared<Account>(budget_, app->name);
+    account->on_limit = [&enforcer = guest_.enforcer, path = info.executable,
+                         pid = info.pid](const std::string& words) {
+        enforcer.gap(fmt::format("{} (pid {}) {}", path, pid, words));
+    };
+    Charge place = account->take(Resource::processes);
+    if (!place) {
+        do_without(info.space);
+        return;
+    }
     try {
-        auto made = std::make_unique<Process>(guest_, info, *app);
+        auto made = std::make_unique<Process>(guest_, info, *app, account, std::move(place));
         Process& process = *processes_.emplace(info.space, std::move(made)).first->second;
         start(process);
         index_roots(process);
@@ -52,6 +69,7 @@ void Processes::adopt(const ProcessInfo& info, const App* app,
         spdlog::debug("protecting {:?} (pid {}) as {}", info.executable, info.pid, app->name);
     } catch (const GuestFault& fault) {
         ended(info.space);
+        do_without(info.space);
         guest_.enforcer.gap(fmt::format("{} (pid {}) is not protected: {}", info.executable,
                                         info.pid, fault.what()));
     }
@@ -66,6 +84,12 @@ void Processes::adopt(const ProcessInfo& info, Process::Loader loader) {
     adopt(info, policy_.app_for(info), [&](Process& process) { process.start(loader); });
 }
 
+void Processes::do_without(SpaceId space) {
+    if (unprotected_.size() < unprotected_limit) {
+        unprotected_.insert(space);
+    }
+}
+
 void Processes::index_roots(Process& process) {
     for (const Gfn root : process.roots()) {
         by_root_[root] = &process;
@@ -76,12 +100,17 @@ void Processes::adopt_running(const std::function<void()>& progress) {
     for (const ProcessInfo& process : guest_.system.processes()) {
         progress();
         adopt(process, Process::Loader::done);
+        // Each process gets as much as an event does.
+        guest_.mirror.commit();
+        guest_.memory.trim();
+        budget_->restart_work();
     }
 }
 
 void Processes::clear() {
     by_root_.clear();
     processes_.clear();
+    unprotected_.clear();
 }
 
 void Processes::started(const ProcessInfo& process) {
@@ -89,12 +118,13 @@ void Processes::started(const ProcessInfo& process) {
 }
 
 void Processes::forked(SpaceId parent, const ProcessInfo& child) {
-    if (const Process* process = find(parent)) {
+    if (const Process* process = parent != child.space ? find(parent) : nullptr) {
         adopt(child, &process->app(), [&](Process& fork) { fork.start_as_fork_of(*process); });
     }
 }
 
 void Processes::ended(SpaceId space) {
+    unprotected_.erase(space);
     if (const auto entry = processes_.extract(space)) {
         for (const Gfn root : entry.mapped()->roots()) {
             by_root_.erase(root);
@@ -105,7 +135,11 @@ void Processes::ended(SpaceId space) {
 void Processes::roots_moved() {
     by_root_.clear();
     for (const auto& [space, process] : processes_) {
-        process->watch_roots();
+        try {
+            process->watch_roots();
+        } catch (const GuestFault& fault) { // The others must still be found by their roots.
+            guest_.enforcer.gap(fault.what());
+        }
         index_roots(*process);
     }
 }
@@ -184,7 +218,7 @@ Action Processes::on_module_write(const Event& event, const Modules::Owner& owne
         if (owner.page * page_size + event.physical.value % page_size >= module.file.size) {
             return Action::audit; // Writeback clears what lies past the end of a file.
         }
-        module.rewritten.insert(owner.page);
+        module.rewritten[owner.page] = std::move(module.guards.at(owner.page).charge);
         for (Process* process : users) {
             process->on_file_write(module, owner.page, event);
         }
@@ -194,8 +228,15 @@ Action Processes::on_module_write(const Event& event, const Modules::Owner& owne
 }
 
 void Processes::settle() {
-    guest_.system.watch_pinning(
-        std::ranges::any_of(processes_, [](const auto& entry) { return entry.second->exposed(); }));
+    bool exposed = false;
+    counters_.processes_degraded = unprotected_.size();
+    for (const auto& [space, process] : processes_) {
+        exposed = exposed || process->exposed();
+        counters_.processes_degraded += process->degraded() ? 1 : 0;
+    }
+    guest_.memory.trim();
+    budget_->restart_work();
+    guest_.system.watch_pinning(exposed);
 }
 
 } // namespace vesper

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "guest/process.hpp"
 #include "report/counters.hpp"
 
@@ -8,13 +10,15 @@ namespace vesper {
 // The protected processes of one guest, kept in step with what its kernel does.
 class Processes final : public Activity {
 public:
-    Processes(const Process::Services& services, const Policy& policy, Counters& counters);
+    Processes(const Process::Services& services, const Policy& policy, Counters& counters,
+              const Limits& limits = {});
     Processes(const Processes&) = delete;
     Processes& operator=(const Processes&) = delete;
 
     void adopt_running(const std::function<void()>& progress);
     void clear();
     size_t size() const { return processes_.size(); }
+    const Budget& budget() const { return *budget_; }
 
     Process* running(const Event& event) const;
     const std::unordered_map<SpaceId, std::unique_ptr<Process>>& all() const { return processes_; }
@@ -42,6 +46,7 @@ private:
     Process* find(SpaceId space) const;
     void adopt(const ProcessInfo& info, const App* app, const std::function<void(Process&)>& start);
     void adopt(const ProcessInfo& info, Process::Loader loader);
+    void do_without(SpaceId space);
     void index_roots(Process& process);
     Action decide_remote(const Event& event, SpaceId target, Act act);
     std::vector<Process*> users_of(const Module& module);
@@ -50,8 +55,10 @@ private:
     Process::Services guest_;
     const Policy& policy_;
     Counters& counters_;
+    std::shared_ptr<Budget> budget_;
     std::unordered_map<SpaceId, std::unique_ptr<Process>> processes_;
     std::unordered_map<Gfn, Process*> by_root_;
+    std::unordered_set<SpaceId> unprotected_; // Though the policy names them.
 };
 
 } // namespace vesper

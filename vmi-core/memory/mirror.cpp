@@ -5,6 +5,8 @@
 namespace vesper {
 namespace {
 
+constexpr uint64_t cost_of_table = 512; // Mostly its hypercalls.
+
 uint64_t entry_span(unsigned level) {
     return uint64_t{1} << vesper_level_shift(level);
 }
@@ -53,6 +55,39 @@ void Mirror::Space::watch(Gfn root) {
 const Marks* Mirror::Space::marks_for(Va base) const {
     const auto found = marks_.find(base);
     return found == marks_.end() ? nullptr : &found->second;
+}
+
+size_t Mirror::Space::unmarked_tables(Range range) const {
+    size_t count = 0;
+    for (Va base = table_base(range.begin, 1); base < range.end; base += entry_span(2)) {
+        count += marks_.contains(base) ? 0 : 1;
+    }
+    return count;
+}
+
+// One more use of a frame. A store to the frame is followed in each of them.
+Charge Mirror::Space::admit(Gfn table) const {
+    const auto known = mirror_.frames_.find(table);
+    if (account_ && known != mirror_.frames_.end() &&
+        known->second.uses.size() >= account_->limits().table_uses) {
+        account_->pass(account_->limits().table_uses, "uses of one page table", "one guest",
+                       account_->limits()[Resource::tables].loss);
+        return {};
+    }
+    Charge charge(account_, Resource::tables);
+    return charge.grow(1) ? std::move(charge) : Charge{};
+}
+
+// Null if we cannot read it. If it is not RAM, nor can the CPU.
+const uint64_t* Mirror::Space::entries_of(Gfn table) const {
+    try {
+        return reinterpret_cast<const uint64_t*>(mirror_.memory_.find(table));
+    } catch (const PastLimit& limit) {
+        if (account_) {
+            account_->pass(limit);
+        }
+        return nullptr;
+    }
 }
 
 bool Mirror::Space::mark(Va first, std::span<const uint64_t> marks) {
@@ -131,10 +166,12 @@ std::shared_ptr<Mirror::Table> Mirror::acquire(Space& space, Gfn frame, unsigned
             }
         }
     }
-    if (memory_.find(frame) == nullptr) {
-        return nullptr; // The CPU cannot walk it either.
+    Charge charge = memory_.is_ram(frame) && space.may_work(1) ? space.admit(frame) : Charge{};
+    if (!charge || !space.may_work(cost_of_table) || space.entries_of(frame) == nullptr) {
+        return nullptr;
     }
     auto table = std::make_shared<Table>(space, frame, level, base);
+    table->charge = std::move(charge);
     tighten(); // Before we read it, or a write could slip in between.
     scan(*table, user_range);
     return table;
@@ -144,10 +181,12 @@ std::shared_ptr<Mirror::Table> Mirror::acquire(Space& space, Gfn frame, unsigned
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
 void Mirror::scan(Table& table, Range range) {
     range = range & Range{table.base, table.range_of(table.entry_count() - 1).end};
-    if (range.empty()) {
+    const bool wanted =
+        !range.empty() && table.space.may_work(4 + range.size() / entry_span(table.level) / 4);
+    const uint64_t* entries = wanted ? table.space.entries_of(table.frame) : nullptr;
+    if (entries == nullptr) {
         return;
     }
-    const uint64_t* entries = table_at(memory_, table.frame);
     const unsigned last = vesper_entry_index(range.end.value - 1, table.level);
     for (unsigned i = vesper_entry_index(range.begin.value, table.level); i <= last; i++) {
         const uint64_t entry = value_of(entries[i]);

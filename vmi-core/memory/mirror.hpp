@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/journal.hpp"
+#include "memory/budget.hpp"
 #include "memory/rights.hpp"
 #include "memory/table_filter.hpp"
 
@@ -46,7 +47,9 @@ public:
     // The user half of one address space.
     class Space {
     public:
-        Space(Mirror& mirror, Observer& observer) : mirror_(mirror), observer_(observer) {}
+        // Whatever `account` refuses is not watched. With none, there is no limit.
+        Space(Mirror& mirror, Observer& observer, std::shared_ptr<Account> account = nullptr)
+            : mirror_(mirror), observer_(observer), account_(std::move(account)) {}
         ~Space();
         Space(const Space&) = delete;
         Space& operator=(const Space&) = delete;
@@ -57,6 +60,9 @@ public:
 
         // Sets the marks of consecutive pages, and returns whether any changed.
         bool mark(Va first, std::span<const uint64_t> marks);
+        // Marks are kept by the leaf table. This is how many have some, and how many more would.
+        size_t marked_tables() const { return marks_.size(); }
+        size_t unmarked_tables(Range range) const;
         // Shows the observer the leaves of a range again, when the mirror next commits.
         void revisit(Range range);
 
@@ -66,9 +72,13 @@ public:
     private:
         friend Mirror;
         const Marks* marks_for(Va base) const;
+        bool may_work(uint64_t steps) const { return !account_ || account_->may_work(steps); }
+        Charge admit(Gfn table) const;
+        const uint64_t* entries_of(Gfn table) const;
 
         Mirror& mirror_;
         Observer& observer_;
+        std::shared_ptr<Account> account_;
         std::unordered_map<Va, Marks> marks_;
         std::map<std::pair<Va, unsigned>, std::vector<Table*>> tables_; // By base and level.
         std::vector<std::shared_ptr<Table>> roots_;
@@ -111,6 +121,7 @@ private:
         unsigned level;
         Va base;
         std::map<unsigned, std::shared_ptr<Table>> children;
+        Charge charge;
     };
 
     struct Frame {

@@ -33,6 +33,7 @@ Json numbers_of(const GuestStatus& guest) {
         {"alerts_dropped", c.alerts_dropped},
         {"processes_protected", c.processes_started},
         {"processes_now", c.processes},
+        {"processes_degraded", c.processes_degraded},
         {"tables_now", c.tables},
     };
 }

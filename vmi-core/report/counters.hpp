@@ -31,6 +31,7 @@ struct Counters {
     uint64_t alerts_dropped = 0;
     uint64_t processes_started = 0;
     uint64_t processes = 0;
+    uint64_t processes_degraded = 0;
     uint64_t tables = 0;
 };
 

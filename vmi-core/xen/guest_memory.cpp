@@ -10,6 +10,8 @@ namespace {
 
 // Each is a mapping of ours, and Linux allows a process 65,530.
 constexpr size_t cache_limit = 16384;
+constexpr size_t mapping_limit = 60000; // Within an event.
+constexpr uint64_t cost_of_mapping = 1024;
 
 } // namespace
 
@@ -40,14 +42,24 @@ GuestMemory::~GuestMemory() {
     domain_.restore_memory_limit();
 }
 
+// Our own frames lie outside RAM. No pointer of the guest's may lead us into them.
+bool GuestMemory::is_ram(Gfn frame) {
+    return std::ranges::any_of(domain_.ram(), [&](Frames ram) { return ram.contains(frame); });
+}
+
 Page* GuestMemory::find(Gfn frame) {
+    effort++;
     if (const auto known = cache_.find(frame); known != cache_.end()) {
         return known->second.get();
     }
-    // Our own frames lie outside RAM. No pointer of the guest's may lead us into them.
-    if (std::ranges::none_of(domain_.ram(), [&](Frames ram) { return ram.contains(frame); })) {
+    if (!is_ram(frame)) {
         return nullptr;
     }
+    // A mapping that failed would pass for a hole in RAM, and a table there would go unwatched.
+    if (cache_.size() >= mapping_limit) {
+        throw PastLimit(mapping_limit, "frames read in one event");
+    }
+    effort += cost_of_mapping;
     Mapping mapping = map({frame, frame + 1});
     return mapping ? cache_.emplace(frame, std::move(mapping)).first->second.get() : nullptr;
 }

@@ -22,10 +22,10 @@ public:
     ~GuestMemory() override;
 
     Page* find(Gfn frame) override;
+    bool is_ram(Gfn frame) override;
     // Null unless every frame is populated.
     Mapping map(Frames frames);
-    // Bounds the number of mappings. Call between events.
-    void trim();
+    void trim() override;
     // A mapping keeps to the host's page, even once the guest has given that up for another.
     void forget(Gfn frame) { cache_.erase(frame); }
     void forget_all() { cache_.clear(); }

@@ -16,7 +16,14 @@ class PhysicalMemory {
 public:
     virtual ~PhysicalMemory() = default;
     // The live content of a frame, valid until the current event ends. Null if it is not RAM.
+    // Throws PastLimit if one event has asked for too many.
     virtual Page* find(Gfn frame) = 0;
+    virtual bool is_ram(Gfn frame) { return find(frame) != nullptr; }
+    // Lets go of what find() has kept. Call between events.
+    virtual void trim() {}
+
+    // The work done so far, in steps that each take about as long as finding a frame again.
+    uint64_t effort = 0;
 };
 
 enum class Access : uint8_t { none = 0, r = 1, w = 2, rw = 3, x = 4, rx = 5, wx = 6, rwx = 7 };

@@ -3,6 +3,7 @@
 #include "standin.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <spawn.h>
@@ -192,6 +193,33 @@ static void churn(void) {
     report(true);
 }
 
+// Maps nearly 6 GiB of code, from a sparse library, and runs the last of it. Once it has been told
+// to go on, it also tries private memory.
+static void map_vast_code(void) {
+    const size_t size = 0x7f000000;
+    const struct {
+        Elf64_Ehdr file;
+        Elf64_Phdr code;
+    } headers = {{.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64},
+                  .e_type = ET_DYN,
+                  .e_machine = EM_X86_64,
+                  .e_phoff = sizeof headers.file,
+                  .e_phentsize = sizeof headers.code,
+                  .e_phnum = 1},
+                 {.p_type = PT_LOAD, .p_flags = PF_R | PF_X, .p_filesz = size}};
+    const int file = open("/work", O_TMPFILE | O_RDWR, 0700);
+    MUST(write(file, &headers, sizeof headers) == sizeof headers &&
+         ftruncate(file, (off_t)size) == 0);
+    MUST(pwrite(file, payload, PAYLOAD_SIZE, PAGE) > 0);
+    map(size, RX, MAP_PRIVATE, file);
+    map(size, RX, MAP_PRIVATE, file);
+    int marker = 0;
+    ((void (*)(int*))(map(size, RX, MAP_PRIVATE, file) + PAGE))(&marker);
+    report(marker != 0);
+    wait_at("THEN_WAIT_AT");
+    run_payload(memcpy(map(PAGE, RW | PROT_EXEC, MAP_PRIVATE, -1), payload, PAYLOAD_SIZE));
+}
+
 const struct route ordinary_routes[] = {
     {"reload", reload},
     {"reuse-addresses", reuse_addresses},
@@ -210,5 +238,6 @@ const struct route ordinary_routes[] = {
     {"switch-view", switch_view},
     {"hold-as-shared-code", hold_as_shared_code},
     {"churn", churn},
+    {"map-vast-code", map_vast_code},
     {NULL, NULL},
 };

@@ -1,0 +1,149 @@
+// How much a guest can make us keep, and do in one event. docs/limits.md has the figures.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "xen/machine.hpp"
+
+namespace vesper {
+
+enum class Resource { processes, tables, denied, marks, spans, modules, guards, copies, saved };
+constexpr size_t resource_count = 9;
+
+struct Limit {
+    uint64_t process;
+    uint64_t guest;
+    const char* unit;
+    const char* loss; // What goes without, past it.
+};
+
+struct Limits {
+    std::array<Limit, resource_count> kept = {{
+        {1, 4096, "protected processes", "it and its forks are protected only from injection"},
+        {32768, 131072, "page tables", "memory under further tables is not watched"},
+        {262144, 524288, "executable pages outside modules", "further pages may run unchecked"},
+        {2048, 32768, "blocks of 2 MiB with modules in them", "further modules are not guarded"},
+        {8192, 131072, "runs of module code or imports", "further modules are not guarded"},
+        {2048, 8192, "modules", "further modules are not guarded"},
+        {262144, 524288, "guarded pages of modules", "further pages are not guarded"},
+        {16384, 262144, "private copies of module pages", "further copies are not guarded"},
+        {16384, 131072, "saved pages", "further copies are not compared after swap"},
+    }};
+    // In one event, in the steps of PhysicalMemory::effort.
+    Limit work = {24 << 20, 32 << 20, "steps of work in one event", "the rest went unchecked"};
+    // What a process may still do once others have used up the event: enough for any share of an
+    // event that is not its own.
+    uint64_t spare_work = 2048;
+    // Of one frame, as a table.
+    uint64_t table_uses = 4096;
+
+    Limit& operator[](Resource resource) { return kept.at(size_t(resource)); }
+    const Limit& operator[](Resource resource) const { return kept.at(size_t(resource)); }
+};
+
+class Account;
+
+// One guest's totals.
+class Budget {
+public:
+    explicit Budget(PhysicalMemory& memory, const Limits& limits = {})
+        : memory_(memory), limits_(limits) {}
+    Budget(const Budget&) = delete;
+    Budget& operator=(const Budget&) = delete;
+
+    const Limits& limits() const { return limits_; }
+    uint64_t used(Resource resource) const { return used_.at(size_t(resource)); }
+    // Call between events.
+    void restart_work();
+
+private:
+    friend Account;
+    using Amounts = std::array<uint64_t, resource_count>;
+
+    PhysicalMemory& memory_;
+    Limits limits_;
+    Amounts used_{};
+    std::map<std::string, Amounts> apps_;
+
+    uint64_t event_ = 0;
+    std::optional<uint64_t> event_began_;
+    Account* working_ = nullptr; // Whose is the effort since `turn_began_`.
+    uint64_t turn_began_ = 0;
+};
+
+// Some of one resource, which goes back when this is destroyed. It may outlive the process.
+// With no account, it counts nothing and refuses nothing.
+class Charge {
+public:
+    Charge() = default;
+    Charge(std::shared_ptr<Account> account, Resource resource)
+        : account_(std::move(account)), resource_(resource) {}
+    Charge(Charge&& other) noexcept { swap(other); }
+    Charge& operator=(Charge&& other) noexcept;
+    ~Charge() { set(0); }
+
+    explicit operator bool() const { return amount_ != 0; }
+    // Returns false, and tells the account's owner, if that would pass a limit.
+    [[nodiscard]] bool grow(uint64_t amount);
+    // Corrects the amount to what is really kept.
+    void set(uint64_t amount);
+
+private:
+    void swap(Charge& other) noexcept;
+
+    std::shared_ptr<Account> account_;
+    Resource resource_{};
+    uint32_t amount_ = 0;
+};
+
+// One process's part of a budget. Nothing that it holds is ever taken away for another's sake, and
+// the last quarter of each of the guest's limits is kept for apps that hold little.
+class Account : public std::enable_shared_from_this<Account> {
+public:
+    Account(std::shared_ptr<Budget> budget, const std::string& app)
+        : budget_(std::move(budget)), app_(budget_->apps_[app]) {}
+    ~Account();
+    Account(const Account&) = delete;
+    Account& operator=(const Account&) = delete;
+
+    // Told once of each limit that is passed, in words that follow the process's name.
+    std::function<void(const std::string&)> on_limit;
+    bool degraded() const { return !passed_.empty(); }
+    // Reports are told apart by the address of `kind`.
+    void degrade(const char* kind, const std::string& words);
+    void pass(uint64_t limit, const char* unit, const char* scope, const char* loss);
+    void pass(const PastLimit& limit);
+
+    const Limits& limits() const { return budget_->limits_; }
+    bool has_room(Resource resource, uint64_t amount) const;
+    // One of a resource, or nothing if that would pass a limit.
+    Charge take(Resource resource);
+
+    // Call before each piece of work that a guest can multiply, with its cost apart from reading
+    // guest memory. Returns false if this process has had its share of the event.
+    [[nodiscard]] bool may_work(uint64_t steps = 1);
+    // For work that is done in any case.
+    void spend(uint64_t steps);
+    // Whether there is time for work that could as well be left.
+    bool has_slack();
+
+private:
+    friend Charge;
+    bool claim(Resource resource, uint64_t amount);
+    void count(Resource resource, uint64_t change);
+
+    std::shared_ptr<Budget> budget_;
+    Budget::Amounts& app_;
+    Budget::Amounts used_{};
+    std::vector<const char*> passed_;
+    uint64_t event_ = 0;
+    uint64_t work_ = 0; // In that event.
+};
+
+} // namespace vesper

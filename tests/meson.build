@@ -1,6 +1,7 @@
 subdir('lab')
 subdir('guests/linux')
 subdir('unit')
+subdir('fuzz')
 subdir('guests/windows')
 subdir('guests/nt')
 subdir('windows')
@@ -8,6 +9,7 @@ subdir('windows')
 product = [vesperd, vesper, mailboxd, guest_programs]
 alias_target('product', product)
 alias_target(
-  'everything', product, lab_tools, unit_tests, nt_guest, windows_driver, windows_programs, windows_kit,
+  'everything', product, lab_tools, nt_guest, windows_driver, windows_programs, windows_kit,
   windows_test_programs,
 )
+alias_target('checked', unit_tests, fuzzer, windows_programs)

@@ -24,8 +24,11 @@ class FakeMemory final : public PhysicalMemory {
 public:
     static constexpr uint64_t frame_count = 256;
 
+    explicit FakeMemory(uint64_t frames = frame_count) : pages_(frames) {}
+
     Page* find(Gfn frame) override {
-        return frame.value < frame_count ? &pages_[frame.value].bytes : nullptr;
+        effort++;
+        return frame.value < pages_.size() ? &pages_[frame.value].bytes : nullptr;
     }
 
     Gfn allocate() { return Gfn{next_++}; }
@@ -49,7 +52,7 @@ private:
     struct alignas(page_size) Aligned {
         Page bytes{};
     };
-    std::vector<Aligned> pages_{frame_count};
+    std::vector<Aligned> pages_;
     uint64_t next_ = 1;
 };
 

@@ -8,6 +8,7 @@
 #include <gtest/gtest.h>
 
 #include "base/files.hpp"
+#include "model/model.hpp"
 
 namespace vesper {
 namespace {
@@ -30,13 +31,24 @@ TEST(Image, AgreesWithWhatTheLoaderMadeOfThisProgram) {
     const std::string maps = read_file("/proc/self/maps", 1 << 24);
     const auto line_for = [&](const Segment& segment, const char* rights) {
         std::array<char, 80> line{};
-        std::snprintf(line.data(), line.size(), "%lx-%lx %s %08lx", segment.at(base).begin.value,
-                      segment.at(base).end.value, rights, segment.offset);
+        std::snprintf(line.data(), line.size(), "%08lx-%08lx %s %08lx",
+                      segment.at(base).begin.value, segment.at(base).end.value, rights,
+                      segment.offset);
         return std::string(line.data());
     };
     ASSERT_EQ(image.code.size(), 1U);
     EXPECT_NE(maps.find(line_for(image.code[0], "r-xp")), std::string::npos) << maps;
     EXPECT_NE(maps.find(line_for(image.imports.value(), "r--p")), std::string::npos) << maps;
+}
+
+// LLD puts copies of a library's read-only data there.
+TEST(Image, ImportTablesEndWhereRelroLeavesTheFile) {
+    std::string file = tiny_elf(page_size);
+    const uint64_t size = 3 * page_size;
+    std::memcpy(&file[sizeof(Elf64_Ehdr) + sizeof(Elf64_Phdr) + offsetof(Elf64_Phdr, p_memsz)],
+                &size, sizeof size);
+    file.resize(8 * page_size);
+    EXPECT_EQ(image_of(file).value().imports.value().size, page_size);
 }
 
 TEST(Image, OtherFilesAreNotImages) {

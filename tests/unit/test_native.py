@@ -4,9 +4,10 @@ import subprocess
 
 import pytest
 
-from lab.host import BUILD
+from lab.host import ROOT
 
-BINARY = BUILD / "tests/unit/unit-tests"
+# Built with ASan and UBSan, each of which ends it at its first report.
+BINARY = ROOT / "build/sanitized/tests/unit/unit-tests"
 
 
 def native_tests():

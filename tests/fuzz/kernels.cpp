@@ -1,0 +1,52 @@
+// Finding a kernel in memory that may hold none.
+#include "model/linux_model.hpp"
+#include "model/windows_model.hpp"
+#include "target.hpp"
+
+namespace vesper::fuzz {
+namespace {
+
+// The damage is to its tables, its header and its first variables.
+template <class Guest>
+void find_kernel(Input& input) {
+    static Guest model;
+    static const FakeMemory pristine = model.memory;
+    model.memory = pristine;
+    while (!input.empty()) {
+        const Gfn frame{1 + input.below(Model::data.value)};
+        const uint64_t entry = input.below(frame == Model::header ? 80 : VESPER_ENTRIES);
+        page_at(model.memory, frame).at(8 * entry + input.below(8)) = input.get<uint8_t>();
+    }
+    try {
+        model.find_kernel();
+    } catch (const Error&) { // NOLINT(bugprone-empty-catch)
+    }
+}
+
+// A memory image is searched from each root that it seems to have.
+void search_image(Input& input) {
+    static constexpr Va image{0xfffff80000000000};
+    static WindowsModel model(32);
+    static const FakeMemory pristine = [] {
+        model.memory[model.memory.slot(Model::root, image + page_size)] =
+            entry_to(Model::header, VESPER_PRESENT);
+        return model.memory;
+    }();
+    model.memory = pristine;
+    while (!input.empty()) {
+        const Gpa slot =
+            address_of(Gfn{input.below(16)}) + input.pick(std::array{0, 1, 2, 493, 496}) * 8UL;
+        model.memory[slot] = entry_to(Gfn{input.below(17)}, input.get<uint8_t>());
+    }
+    nt::locate(model.memory, Frames{Gfn{0}, Gfn{16}});
+}
+
+const Target linux_kernel_target("linux-kernel", find_kernel<LinuxModel>,
+                                 [] { return random_seeds(8, 40); });
+const Target windows_kernel_target("windows-kernel", find_kernel<WindowsModel>,
+                                   [] { return random_seeds(8, 40); });
+const Target windows_image_target("windows-memory", search_image,
+                                  [] { return random_seeds(8, 40); });
+
+} // namespace
+} // namespace vesper::fuzz

@@ -1,0 +1,11 @@
+# Only the sanitised build can link this. The plain one lists it for clang-tidy.
+fuzzer = executable(
+  'fuzzer',
+  'files.cpp', 'guests.cpp', 'images.cpp', 'journal.cpp', 'kernels.cpp', 'main.cpp', 'tables.cpp',
+  'text.cpp',
+  cpp_pch: sanitized ? '../unit/pch/tests.hpp' : [],
+  link_args: '-fsanitize=fuzzer',
+  dependencies: rigs,
+  override_options: ['optimization=0'],
+  build_by_default: sanitized,
+)

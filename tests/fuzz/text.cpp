@@ -1,0 +1,72 @@
+// A guest's strings, on their way to a policy and to an alert.
+#include <glib.h>
+
+#include "base/text.hpp"
+#include "report/alerts.hpp"
+#include "target.hpp"
+
+namespace vesper::fuzz {
+namespace {
+
+bool is_utf8(const std::string& text) {
+    std::string whole = text;
+    std::ranges::replace(whole, '\0', ' ');
+    return g_utf8_validate(whole.c_str(), -1, nullptr) != 0;
+}
+
+void text(Input& input) {
+    const std::string_view bytes = input.rest();
+    std::u16string units(bytes.size() / 2, u'\0');
+    bytes.copy(reinterpret_cast<char*>(units.data()), 2 * units.size());
+    const std::string converted = to_utf8(units);
+    require(is_utf8(converted) && converted.size() >= units.size(), "no unit is lost or garbled");
+    const std::string upper = upper_case(bytes);
+    require(is_utf8(upper) && upper_case(upper) == upper,
+            "folding case twice changes nothing more");
+}
+
+const Target text_target("text", text, [] {
+    return Seeds{"a\u00fc\u0434\U0001f600\xff", std::string("a\0\x3d\xd8\x00\xde\x00\xdc", 8)};
+});
+
+// A guest's string that got out of its quotes would change how many of these are outside any.
+size_t structure_of(const std::string& line) {
+    size_t marks = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < line.size(); i++) {
+        require(line[i] >= ' ' && line[i] <= '~', "an alert is one line of printable ASCII");
+        quoted = quoted != (line[i] == '"');
+        marks += quoted ? 0 : 1;
+        i += line[i] == '\\' ? 1 : 0;
+    }
+    return marks;
+}
+
+void alert(Input& input) {
+    Alert real{{Protection(input.below(3)), Action(input.below(4))}};
+    real.act = {Act::Kind(input.below(9)), Memory(input.below(9)), Va{input.below(2)}};
+    real.act.instruction = Va{input.below(2)};
+    real.act.source = ProcessInfo{SpaceId{input.below(2)}};
+    Alert plain = real;
+    const auto strings = [](Alert& of) {
+        return std::array{&of.process.executable, &of.act.module, &of.act.symbol,
+                          &of.act.source->executable};
+    };
+    for (size_t i = 0; i < strings(real).size(); i++) {
+        *strings(real).at(i) = i == 0 ? std::string(input.take(input.below(64))) : input.line();
+        *strings(plain).at(i) = strings(real).at(i)->empty() ? "" : "a";
+    }
+    const std::string& name = real.process.executable;
+    require(structure_of(to_ecs({name, name}, real, {})) ==
+                    structure_of(to_ecs({"a", "a"}, plain, {})) &&
+                structure_of(gap_to_ecs({}, name, {})) == structure_of(gap_to_ecs({}, "a", {})),
+            "a guest's strings are only data");
+}
+
+const Target alert_target("alert", alert, [] {
+    return Seeds{"\1\2\1\1\1\1\1\10/a\"{}\\\n\x1b"
+                 "C:\\b.dll\n\xed\xa0\x80\n/\U0001f600\xff"};
+});
+
+} // namespace
+} // namespace vesper::fuzz

@@ -1,0 +1,221 @@
+#include "model/linux_model.hpp"
+
+#include <elf.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+
+#include "os/linux/regions.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr std::string_view types = R"(
+    cpuinfo_x86 x86_capability:64; thread_info flags; sigpending signal; thread_struct fsbase;
+    task_struct thread_info tasks:16 mm tgid stack signal thread_node:16 pending thread;
+    signal_struct thread_head:16; pt_regs ip sp; linux_binprm filename;
+    maple_tree ma_root; mm_context_t vdso_image; vdso_image data size;
+    mm_struct pgd owner exe_file mm_mt context saved_auxv:384;
+    maple_range_64 pivot@8 slot@128; maple_arange_64 pivot@8 slot@80;
+    vm_area_struct vm_start vm_end vm_flags vm_file vm_pgoff anon_vma vm_private_data;
+    path mnt dentry; file f_path:path f_mapping; qstr name; dentry d_parent d_name;
+    vfsmount mnt_root; mount mnt_parent mnt_mountpoint mnt; super_block s_magic; iattr ia_valid;
+    inode i_mode i_ino i_generation i_size i_mtime:16 i_sb i_mapping;
+    xarray xa_head; address_space host i_pages; xa_node shift slots:512;
+    page flags compound_head mapping _mapcount)";
+
+constexpr std::string_view functions = R"(
+    entry_SYSCALL_64 finalize_exec wake_up_new_task exit_mmap mmap_region do_mprotect_pkey move_vma
+    setattr_copy __access_remote_vm pin_user_pages_remote arch_ptrace compat_arch_ptrace
+    get_user_pages get_user_pages_fast pin_user_pages pin_user_pages_fast send_sig sys_ni_syscall)";
+
+constexpr std::string_view variables =
+    "boot_cpu_data vmemmap_base init_task vdso_mapping __start_init_task __end_init_task";
+
+constexpr uint64_t object_size = 128; // Enough for all but an mm_struct.
+
+Profile& profile() {
+    static Profile parsed(LinuxModel::profile_text(), "linux.json");
+    return parsed;
+}
+
+} // namespace
+
+std::string LinuxModel::profile_text() {
+    return fmt::format(
+        R"({{{},"enums":{{"maple_type":{{"constants":{{"maple_leaf_64":1,"maple_arange_64":3}}}},)"
+        R"("pageflags":{{"constants":{{"PG_uptodate":2,"PG_head":16}}}}}},"symbols":{{{}{}{}{})"
+        R"("linux_banner":{{"address":{},"constant_data":"TGludXggNgo="}}}}}})",
+        isf_types(types), isf_symbols(direct(text).value, 16, functions),
+        isf_symbols(direct(data).value, object_size, variables),
+        isf_symbols(direct(root).value, 0, "init_top_pgt"), isf_symbols(8, 0, "current_task"),
+        direct(header).value);
+}
+
+const lnx::Layout& LinuxModel::layout() {
+    static const lnx::Layout at(profile());
+    return at;
+}
+
+CpuState LinuxModel::cpu() {
+    return {.cr3 = address_of(root).value,
+            .long_mode = true,
+            .syscall_entry = Va{layout().syscall_entry}};
+}
+
+lnx::Kernel LinuxModel::find_kernel() {
+    return {profile(), memory, cpu()};
+}
+
+LinuxModel::LinuxModel(uint64_t frames)
+    : Model(frames), vmemmap_(make(frames * layout().page_struct_size)), mount_(make(object_size)),
+      top_folder_(make(object_size)) {
+    const lnx::Layout& at = layout();
+    write(Va{at.banner}, at.banner_text);
+    set(Va{at.vmemmap_base}, vmemmap_);
+    const Va tasks{at.init_task + at.task_list};
+    set(tasks, tasks);
+
+    // Every file is on a disk that is mounted at /opt.
+    const Va outer = make(object_size);
+    const Va slash = make(object_size);
+    const Va opt = make(object_size);
+    set(outer + at.mount_parent, outer);
+    set(outer + at.mount_root, slash);
+    set(opt + at.dentry_name, make_copy("opt"));
+    set(opt + at.dentry_parent, slash);
+    set(mount_ + at.mount_parent, outer);
+    set(mount_ + at.mount_point, opt);
+    set(mount_ + at.mount_root, top_folder_);
+}
+
+LinuxModel::Library LinuxModel::add_library(const std::string& path, uint64_t code_size,
+                                            unsigned resident_pages) {
+    const lnx::Layout& at = layout();
+    Va dentry = top_folder_;
+    for (size_t begin = 0; begin < path.size();) {
+        const size_t end = std::min(path.find('/', begin), path.size());
+        const Va parent = std::exchange(dentry, make(16));
+        set(dentry + at.dentry_parent, parent);
+        set(dentry + at.dentry_name, make_copy(path.substr(begin, end - begin)));
+        begin = end + 1;
+    }
+    Library library{make(object_size), code_size, {}};
+    const Va inode = make(object_size);
+    const Va mapping = make(object_size);
+    const Va super = make(8);
+    set(library.file + at.file_path + at.path_mount, mount_ + at.mount_public);
+    set(library.file + at.file_path + at.path_dentry, dentry);
+    set(library.file + at.file_mapping, mapping);
+    set(mapping + at.mapping_host, inode);
+    set(super + at.super_magic, EXT4_SUPER_MAGIC);
+    set(inode + at.inode_super, super);
+    set(inode + at.inode_mode, S_IFREG);
+    set(inode + at.inode_number, ++last_id_);
+    set(inode + at.inode_size, code_size + 2 * page_size);
+    set(inode + at.inode_mtime, 1);
+    set(inode + at.inode_mapping, mapping);
+
+    const Va upper = make(at.node_slots + 512);
+    const Va lower = make(at.node_slots + 512);
+    set(mapping + at.mapping_pages, upper + 2);
+    set(upper + at.node_shift, 6);
+    set(upper + at.node_slots, lower + 2);
+    for (uint64_t i = 0; i <= resident_pages; i++) {
+        const Gfn frame = library.pages.emplace_back(memory.allocate());
+        set(lower + at.node_slots + 8 * i, page_struct(frame));
+        set(page_struct(frame) + at.page_flags, uint64_t{1} << at.flag_uptodate);
+    }
+    write(direct(library.pages[0]), tiny_elf(code_size));
+    return library;
+}
+
+Gfn LinuxModel::private_frame() {
+    const Gfn frame = memory.allocate();
+    set(page_struct(frame) + layout().page_mapping, 1);
+    return frame;
+}
+
+LinuxModel::Program LinuxModel::add_program(const Library& executable) {
+    const lnx::Layout& at = layout();
+    const Va mm = make(512);
+    const Va first = make(object_size); // What the leader inherits from.
+    word(first + at.task_mm) = mm.value;
+    word(first + at.task_signal) = make(16).value;
+    word(first + at.task_tgid) = ++last_id_;
+    Program program{SpaceId{mm.value}, add_thread(first), make(16), make_root(), {}};
+    link(Va{at.init_task + at.task_list}, program.task + at.task_list);
+    set(program.per_cpu + at.current_task, program.task);
+    set(mm + at.mm_pgd, direct(program.root));
+    set(mm + at.mm_owner, program.task);
+    set(mm + at.mm_exe_file, executable.file);
+    set(mm + at.mm_auxv, AT_EXECFN);
+    set(mm + at.mm_auxv + 8, make_copy("./started"));
+    const Va vdso = make(16);
+    set(mm + at.mm_vdso_image, vdso);
+    set(vdso + at.vdso_data, direct(executable.pages[0]));
+    set(vdso + at.vdso_size, 2 * page_size);
+    return program;
+}
+
+Va LinuxModel::add_thread(Va leader) {
+    const lnx::Layout& at = layout();
+    const Va task = make(object_size);
+    for (const uint64_t shared : {at.task_mm, at.task_signal, at.task_tgid}) {
+        set(task + shared, word(leader + shared));
+    }
+    set(task + at.task_stack, direct(data + 1));
+    link(Va{word(task + at.task_signal)} + at.signal_threads, task + at.task_thread_node);
+    return task;
+}
+
+Va LinuxModel::map(Program& program, Range range, uint64_t flags, Va file, uint64_t page_offset) {
+    const lnx::Layout& at = layout();
+    const Va vma = make(64);
+    set(vma + at.vma_start, range.begin);
+    set(vma + at.vma_end, range.end);
+    set(vma + at.vma_flags, flags);
+    set(vma + at.vma_file, file);
+    set(vma + at.vma_pgoff, page_offset);
+    program.regions[range.begin] = {range.end, vma};
+    build_tree(program);
+    return vma;
+}
+
+Range LinuxModel::map_code(Program& program, const Library& library, Va base) {
+    const Range code{base + page_size, base + page_size + library.code_size};
+    map(program, code, lnx::vm_read | lnx::vm_exec, library.file, 1);
+    return code;
+}
+
+void LinuxModel::build_tree(const Program& program) {
+    const lnx::Layout& at = layout();
+    std::vector<std::pair<uint64_t, uint64_t>> slots; // The last address of each, and its entry.
+    for (const auto& [begin, rest] : program.regions) {
+        if (slots.empty() || slots.back().first + 1 != begin.value) {
+            slots.emplace_back(begin.value - 1, 0);
+        }
+        slots.emplace_back(rest.first.value - 1, rest.second.value);
+    }
+    slots.emplace_back(UINT64_MAX, 0);
+    for (bool leaf = true; leaf || slots.size() > 1; leaf = false) {
+        constexpr size_t width = 8;
+        std::vector<std::pair<uint64_t, uint64_t>> above;
+        for (size_t i = 0; i < slots.size(); i++) {
+            if (i % width == 0) {
+                above.emplace_back(0, make(256).value | (leaf ? at.maple_leaf : at.maple_arange)
+                                                            << 3);
+            }
+            const Va node{above.back().second / 256 * 256 + i % width * 8};
+            set(node + at.range_pivots, above.back().first = slots[i].first);
+            set(node + (leaf ? at.range_slots : at.arange_slots), slots[i].second);
+        }
+        slots = std::move(above);
+    }
+    set(Va{program.space.value} + at.mm_tree_root, slots[0].second | 2);
+}
+
+Event LinuxModel::event_of(const Program& program) {
+    return {.user_mode = true, .cr3 = address_of(program.root).value, .kernel_gs = program.per_cpu};
+}
+
+} // namespace vesper

@@ -106,7 +106,8 @@ class Lab:
             self.dom0.check("tar -x -C /", self._model.dom0_files.read_bytes())
         config = GUEST_CONFIG.format(name=GUEST, vcpus=self._model.vcpus) + self._model.config
         self.dom0.check(
-            "cat > /etc/xen/guest.cfg; xl create -q /etc/xen/guest.cfg",
+            "cat > /etc/xen/guest.cfg\n"
+            "xl create -q /etc/xen/guest.cfg || { cat /var/log/xen/qemu-*.log; exit 1; }",
             config.encode(),
             BOOT_PATIENCE,
         )

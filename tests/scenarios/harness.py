@@ -37,14 +37,18 @@ class Protected:
         return Outcome(result.status, result.text.splitlines(), self.vesperd.new_alerts())
 
 
+def prepare(lab):
+    daemon.install(lab)
+    programs.install(lab, FOLDERS)
+    programs.start_swap(lab)
+    # Linux turns these off in a guest as small as ours.
+    lab.guest.check("echo madvise > /sys/kernel/mm/transparent_hugepage/enabled")
+
+
 @contextmanager
 def prepared_lab(vcpus=1):
     with power_on(vcpus) as lab:
-        daemon.install(lab)
-        programs.install(lab, FOLDERS)
-        programs.start_swap(lab)
-        # Linux turns these off in a guest as small as ours.
-        lab.guest.check("echo madvise > /sys/kernel/mm/transparent_hugepage/enabled")
+        prepare(lab)
         yield lab
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from lab import daemon, profile
 from lab.machine import GUEST
-from scenarios.harness import POLICY, kernel_complaints, prepared_lab, protected
+from scenarios.harness import POLICY, protected
 
 
 def xen_state(lab):
@@ -162,22 +162,3 @@ def test_vesperd_ends_with_its_guest(lab):
         "test ! -e failed; cat log; xl list | wc -l"
     )
     assert ended.splitlines()[-2:] == ["vesperd: info: guest guest: it has stopped", "2"]
-
-
-def test_two_vcpus():
-    with prepared_lab(vcpus=2) as lab:
-        assert lab.guest.check("nproc") == "2\n"
-        for agent in (True, False):
-            with protected(lab, agent) as guest:
-                for cpu in (0, 1):
-                    outcome = guest.run(f"taskset -c {cpu} block/standin exploit thread")
-                    assert outcome.summary == (
-                        0,
-                        ["no effect", "signal 11"],
-                        {("exploit", "blocked")},
-                    )
-                    outcome = guest.run(f"taskset -c {cpu} audit/standin hooks store libc")
-                    assert outcome.summary == (0, ["effect"], {("hooks", "audited")})
-                both = "kill/standin ordinary churn & kill/standin ordinary churn; wait"
-                assert guest.run(both).summary == (0, ["effect", "effect"], set())
-        assert kernel_complaints(lab) == []

@@ -89,7 +89,9 @@ def test_hooks_read_back_clean_and_survive_the_kernel_tracing_them(guest):
 UNDER_PRESSURE = """\
 group=/sys/fs/cgroup/small
 {{
-    until read -r _ anonymous < $group/memory.stat; [ $anonymous -gt 1000000 ]; do sleep 0.03; done
+    until read -r _ anonymous < $group/memory.stat; [ $anonymous -gt 1000000 ]; do
+        busybox sleep 0.03
+    done
     read -r size < $group/memory.current; echo $size > $group/memory.reclaim
 }} 2> /dev/null &
 (echo 0 > $group/cgroup.procs; {command}); status=$?; kill $! 2> /dev/null; exit $status

@@ -4,6 +4,7 @@ bind_now = '-Wl,-z,relro,-z,now'
 guest_programs = [
   executable(
     'standin', 'standin.c', 'exploit.c', 'hooks.c', 'injection.c', 'ordinary.c', 'payload.S',
+    'desktop.c', 'races.c', 'races_code.c',
     link_args: bind_now, override_options: plain,
   ),
   executable('kernel-bytes', 'kernel_bytes.c', override_options: plain),

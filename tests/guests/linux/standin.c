@@ -113,10 +113,9 @@ int main(int argc, char** argv) {
     static const struct {
         const char* name;
         const struct route* routes;
-    } groups[] = {{"exploit", exploit_routes},
-                  {"hooks", hook_routes},
-                  {"injection", injection_routes},
-                  {"ordinary", ordinary_routes}};
+    } groups[] = {{"exploit", exploit_routes},     {"hooks", hook_routes},
+                  {"injection", injection_routes}, {"ordinary", ordinary_routes},
+                  {"races", race_routes},          {"desktop", desktop_routes}};
 
     setvbuf(stdout, NULL, _IONBF, 0);
     const int catchable[] = {SIGSEGV, SIGILL, SIGBUS, SIGSYS, SIGTRAP, SIGTERM};
@@ -133,5 +132,5 @@ int main(int argc, char** argv) {
             }
         }
     }
-    errx(SETUP_FAILED, "usage: standin exploit|hooks|injection|ordinary ROUTE [ARGUMENT...]");
+    errx(SETUP_FAILED, "usage: standin GROUP ROUTE [ARGUMENT...]");
 }

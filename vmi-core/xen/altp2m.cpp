@@ -29,6 +29,20 @@ Access host_access(const Domain& domain, Gfn frame) {
     return domain.journal().annex.contains(frame) ? Access::none : Access::rwx;
 }
 
+// Whether a frame is as rewrite() leaves one that Xen is logging: right in each view that has met
+// it, and missing from the rest.
+bool is_left_read_only(const std::list<std::unique_ptr<XenView>>& views, Gfn frame) {
+    size_t met = 0;
+    for (const auto& view : views) {
+        const auto actual = view->read(frame);
+        if (actual && actual != view->wanted(frame).access) {
+            return false;
+        }
+        met += actual ? 1 : 0;
+    }
+    return met > 0 && met < views.size();
+}
+
 } // namespace
 
 void views::set(const Domain& domain, uint16_t view, Gfn frame, Access access) {
@@ -163,7 +177,9 @@ Altp2m::Finding Altp2m::rewrite(Gfn frame) {
 
 Altp2m::Finding Altp2m::mend(Gfn frame) {
     const auto actual = read_access(domain_, 0, frame);
-    return actual && actual != host_access(domain_, frame) ? rewrite(frame) : Finding::sound;
+    return actual && actual != host_access(domain_, frame) && !is_left_read_only(views_, frame)
+               ? rewrite(frame)
+               : Finding::sound;
 }
 
 Altp2m::Finding Altp2m::audit(Gfn frame) {
@@ -171,7 +187,7 @@ Altp2m::Finding Altp2m::audit(Gfn frame) {
     const auto differs = [&](const auto& view) {
         return view->read(frame).value_or(*in_host) != view->wanted(frame).access;
     };
-    return in_host &&
+    return in_host && !(in_host == Access::r && is_left_read_only(views_, frame)) &&
                    (in_host != host_access(domain_, frame) || std::ranges::any_of(views_, differs))
                ? rewrite(frame)
                : Finding::sound;

@@ -15,7 +15,7 @@ engine = declare_dependency(
   link_with: static_library(
     'engine',
     'base/files.cpp', 'base/text.cpp',
-    'agent/placed_gate.cpp',
+    'agent/fence.cpp', 'agent/placed_gate.cpp',
     'guest/journal_file.cpp',
     'guest/enforcer.cpp', 'guest/module_map.cpp', 'guest/modules.cpp', 'guest/process.cpp',
     'guest/process_marks.cpp', 'guest/process_pages.cpp', 'guest/processes.cpp',
@@ -80,7 +80,8 @@ xen = declare_dependency(
 
 vesperd = executable(
   'vesperd',
-  'agent/agent.cpp', 'agent/space.cpp', 'agent/tables.cpp', agent_object,
+  'agent/agent.cpp', 'agent/door_watch.cpp', 'agent/enrolment.cpp',
+  'agent/space.cpp', 'agent/tables.cpp', agent_object,
   'daemon/link.cpp', 'daemon/main.cpp', 'daemon/output.cpp', 'daemon/supervisor.cpp',
   'daemon/ward.cpp', 'daemon/worker.cpp',
   'guest/events.cpp', 'guest/gate.cpp', 'guest/session.cpp',

@@ -2,22 +2,24 @@
 // view and sits at an address of the OS's choosing, so it refers to nothing outside itself.
 //
 // Registers that live across the switch:
-//   rbx  this vCPU's page       r12  the guest's CR3       r14  whether an NMI is owed
+//   rbx  this vCPU's page       r12  the guest's CR3       r14  what the guest is owed
 //   rbp  the guest's stack      r13  how to leave          r15  the way back to user mode
 #include "vesper/abi.h"
+
+#define OWES_NMI 32 // A bit of r14. Below it is the guest's DR7, if that was put aside.
 
     .section .gate, "ax"
 
 // struct vesper_image
 image:
 cpu_pages: .quad 0
-cpu_count: .quad 0
 root:      .quad 0
 no_flush:  .quad 0
 shared:    .quad 0
 user_exit: .quad 0
 filter:    .quad vesper_filter
-    .irp place, entry, enter_view, enter_space, leave_space, left_view, trap, abort, nmi, ignore
+enrolled:  .skip VESPER_CPU_IDS / 8
+    .irp place, entry, enter_view, enter_space, leave_space, left_view, trap, abort, nmi, debug
     .long \place - image
     .endr
 
@@ -48,12 +50,12 @@ entry:
 enter_view:
     rdtscp
     mov %ecx, %ebx
-    and $VESPER_CPU_ID_MASK, %ebx
+    and $VESPER_CPU_IDS - 1, %ebx
     switch_view VESPER_AGENT_VIEW
     mov user_exit(%rip), %r15
     mov $VESPER_EXIT_TRAP, %r13d
-    cmp cpu_count(%rip), %rbx
-    jae leave_space
+    bt %ebx, enrolled(%rip)
+    jnc leave_space
     shl $12, %rbx
     add cpu_pages(%rip), %rbx
     lea 4096(%rbx), %rsp
@@ -77,10 +79,10 @@ leave_space:
     mov %rbp, %rsp
     switch_view VESPER_GUEST_VIEW
 left_view:
-    test %r14d, %r14d
-    jz 1f
-    int $2
-1:  cmp $VESPER_EXIT_EDIT, %r13d
+    test %r14, %r14
+    jnz repay
+repaid:
+    cmp $VESPER_EXIT_EDIT, %r13d
     jne 2f
     mov %r8, VESPER_FRAME_RIP(%rsp)
     mov %r9, VESPER_FRAME_RFLAGS(%rsp)
@@ -101,6 +103,17 @@ to_user_exit:
     xchg %r15, (%rsp)
     ret
 
+repay:
+    test %r14d, %r14d
+    jz 1f
+    mov %r14d, %eax
+    mov %rax, %dr7
+1:  bt $OWES_NMI, %r14
+    jnc repaid
+    int $2
+replayed:
+    jmp repaid
+
 trap:
     int3
     iretq
@@ -117,11 +130,35 @@ abort:
     mov $VESPER_EXIT_TRAP, %r13d
     jmp leave
 
+// The guest's debug registers stay loaded, and a process may have set them to the agent's
+// addresses. Merely returning would meet the same breakpoint for ever.
+debug:
+    push %rax
+    mov %dr7, %rax
+    or %rax, %r14
+    xor %eax, %eax
+    mov %rax, %dr7
+    pop %rax
+    jmp resume
+
 // The filter is compiled never to touch r14 or r15.
 nmi:
-    mov $1, %r14d
-// The guest's debug registers stay loaded, and may match the agent's addresses.
-ignore:
-    iretq
+    bts $OWES_NMI, %r14
+// IRET would let the next NMI in. They must stay blocked until the guest's handler has returned,
+// as if the CPU had called it: a second one early in the handler overwrites the first one's frame.
+// The word below the old stack is padding or the saved SS, since the filter has no red zone.
+resume:
+    push %rax
+    push %rcx
+    subq $8, 40(%rsp)
+    mov 40(%rsp), %rax
+    mov 16(%rsp), %rcx
+    mov %rcx, (%rax)
+    pop %rcx
+    pop %rax
+    add $16, %rsp
+    popfq
+    pop %rsp
+    ret
 
     .section .note.GNU-stack, "", @progbits

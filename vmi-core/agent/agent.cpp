@@ -10,7 +10,6 @@ extern "C" const uint8_t vesper_agent_begin[], vesper_agent_end[];
 namespace vesper {
 namespace {
 
-constexpr uint64_t cr4_pcid = uint64_t{1} << 17;
 constexpr uint64_t cr3_no_flush = uint64_t{1} << 63;
 // Translations are tagged by view as well, so sharing this with the guest would only be slower.
 constexpr uint64_t agent_pcid = 0xffe;
@@ -23,13 +22,13 @@ std::span<const uint8_t> built_image() {
 
 Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex)
     : domain_(domain), altp2m_(altp2m), annex_(annex),
-      view_(altp2m.create_read_only(Altp2m::Reach::by_vmfunc)), tables_(domain, annex, view_),
+      view_(altp2m.create_read_only(Altp2m::Reach::by_vmfunc)),
       code_(annex.allocate(pages_for(built_image().size()))),
-      cpus_(annex.allocate(domain.vcpu_limit())), space_(annex, view_) {
+      cpus_(annex.allocate(domain.vcpu_limit())), tables_(domain, annex, view_, cpus_),
+      space_(annex, view_) {
     if (altp2m.guest_view().id() != VESPER_GUEST_VIEW || view_.id() != VESPER_AGENT_VIEW) {
         throw Error("guest {}: another monitor is creating views; stop it", domain.name());
     }
-    tables_.set_cpus(cpus_);
     for (const Frames ram : domain.ram()) {
         space_.map_identity(ram);
     }
@@ -38,62 +37,44 @@ Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex)
     std::memcpy(code_.pages, built_image().data(), built_image().size());
     std::memcpy(&image_, built_image().data(), sizeof image_);
     image_.cpu_pages = cpus_.address().value;
-    image_.cpu_count = cpus_.frames.size();
     image_.shared = tables_.address().value;
     image_.filter += code_.address().value;
+    write_header();
     grant(view_, code_, Access::rx);
     grant(view_, cpus_, Access::rw);
 }
 
-// IDTR and GDTR keep the guest's addresses, so the agent maps its own tables there.
-void Agent::map_descriptors(const std::vector<CpuState>& cpus) {
-    constexpr unsigned debug = 1, nmi = 2, exceptions = 32, segments = 16;
-    const auto put = [&](Va address, uint64_t word) {
-        Page*& page = descriptor_pages_[page_of(address)];
-        if (page == nullptr) {
-            const Annex::Block block = annex_.allocate(1);
-            grant(view_, block, Access::r);
-            space_.map_page(page_of(address), block.frames.begin);
-            page = block.pages;
-        }
-        std::memcpy(page->data() + address.value % page_size / 8 * 8, &word, sizeof word);
-    };
-    for (const CpuState& cpu : cpus) {
-        for (uint64_t vector = 0; vector < exceptions; vector++) {
-            const uint32_t handler = vector == nmi     ? image_.nmi
-                                     : vector == debug ? image_.ignore
-                                                       : image_.abort;
-            const InterruptGate gate = interrupt_gate(site_.page + handler, site_.code_selector);
-            put(cpu.idt + vector * sizeof gate, gate[0]);
-            put(cpu.idt + vector * sizeof gate + 8, gate[1]);
-        }
-        for (uint64_t selector = 8; selector < segments * 8UL; selector += 8) {
-            put(cpu.gdt + selector,
-                selector == site_.code_selector ? code_descriptor : data_descriptor);
-        }
-    }
+void Agent::write_header() {
+    std::memcpy(code_.pages, &image_, sizeof image_);
+}
+
+bool Agent::intact() {
+    const std::span live(reinterpret_cast<const uint8_t*>(code_.pages), built_image().size());
+    const std::span header(reinterpret_cast<const uint8_t*>(&image_), sizeof image_);
+    intact_ = intact_ && std::ranges::equal(live.first(header.size()), header) &&
+              std::ranges::equal(live.subspan(header.size()), built_image().subspan(header.size()));
+    return intact_;
 }
 
 GateCode Agent::place(GateSite site) {
     std::vector<CpuState> cpus = domain_.cpus();
-    // The lower half is the agent's own. A CPU that is still starting has no tables of the
-    // kernel's.
-    std::erase_if(cpus, [](const CpuState& cpu) {
-        return !cpu.long_mode || user_range.contains(cpu.idt) || user_range.contains(cpu.gdt);
-    });
-    if (cpus.empty() || user_range.contains(site.page)) {
-        throw GuestFault("the gate or its descriptor tables would be in user space");
+    std::erase_if(cpus, [](const CpuState& cpu) { return !cpu.long_mode; });
+    if (cpus.empty() || !in_upper_half(site.page)) {
+        throw GuestFault("the gate would be in user space");
+    }
+    if (!intact()) {
+        throw GuestFault("the agent's code has been overwritten");
     }
     site_ = site;
     const Gfn gate = code_.frames.begin;
+    space_.clear_upper_half();
     space_.map_page(site.page, gate);
-    map_descriptors(cpus);
 
-    const bool pcid = (cpus[0].cr4 & cr4_pcid) != 0;
+    const bool pcid = cpus[0].uses_pcids();
     image_.no_flush = pcid ? cr3_no_flush : 0;
     image_.root = space_.root().value | (pcid ? agent_pcid | cr3_no_flush : 0);
     image_.user_exit = site.user_exit.value;
-    std::memcpy(code_.pages, &image_, sizeof image_);
+    write_header();
     PlacedGate& placed = domain_.journal().gate;
     note(placed.page, Va{});
     placed = {.root = image_.root,
@@ -111,20 +92,6 @@ GateCode Agent::place(GateSite site) {
         const FrameAccess execute_only{gate, Access::x};
         altp2m_.guest_view().set({&execute_only, 1});
     }
-
-    // The gate finds its page by the number that the OS gave the CPU. If two claim one number, they
-    // would share a stack.
-    std::set<unsigned> taken;
-    page_numbers_.clear();
-    for (const CpuState& cpu : cpus) {
-        const unsigned number = cpu.tsc_aux & VESPER_CPU_ID_MASK;
-        if (number >= image_.cpu_count || !taken.insert(number).second) {
-            page_numbers_.clear();
-            break;
-        }
-        page_numbers_[cpu.vcpu] = number;
-        page_of_vcpu(cpu.vcpu)->busy = 0;
-    }
     return {gate, *code_.pages, site.page + image_.entry};
 }
 
@@ -135,38 +102,28 @@ void Agent::unplace() {
     }
 }
 
-bool Agent::arm() {
-    armed_ = !page_numbers_.empty() && std::ranges::all_of(page_numbers_, [&](const auto& cpu) {
-        return altp2m_.enable_ve(cpu.first, cpus_.frames.begin + cpu.second);
-    });
-    return armed_;
-}
-
-void Agent::disarm() {
-    armed_ = false;
-    for (const auto& [vcpu, number] : page_numbers_) {
-        altp2m_.disable_ve(vcpu);
-    }
-}
-
 vesper_cpu* Agent::page_of_vcpu(unsigned vcpu) const {
-    const auto found = page_numbers_.find(vcpu);
-    return found == page_numbers_.end()
+    const auto found = seats_.find(vcpu);
+    return found == seats_.end()
                ? nullptr
-               : reinterpret_cast<vesper_cpu*>(&cpus_.pages[found->second]);
+               : reinterpret_cast<vesper_cpu*>(&cpus_.pages[found->second.number]);
+}
+
+bool Agent::is_calling(const Event& event) const {
+    return !event.user_mode && event.view == view_.id() && in_filter(gate(), event.registers.rip) &&
+           event.registers.gpr[r8] % sizeof(uint64_t) == 0;
 }
 
 std::optional<Journal::Store> Agent::forwarded(const Event& event) const {
     const auto& gpr = event.registers.gpr;
-    const auto page = page_numbers_.find(event.vcpu);
-    if (page == page_numbers_.end() || event.user_mode || event.view != view_.id() ||
-        !in_filter(gate(), event.registers.rip) || gpr[r8] % sizeof(uint64_t) != 0) {
+    const auto seat = seats_.find(event.vcpu);
+    if (seat == seats_.end() || !is_calling(event)) {
         return std::nullopt;
     }
     return Journal::Store{.entry = Gpa{gpr[r8]},
                           .before = gpr[r9],
                           .after = gpr[r10],
-                          .answer = address_of(cpus_.frames.begin + page->second) +
+                          .answer = address_of(cpus_.frames.begin + seat->second.number) +
                                     offsetof(vesper_cpu, answer)};
 }
 

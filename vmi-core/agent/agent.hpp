@@ -25,9 +25,17 @@ public:
     void disarm();
     bool armed() const { return armed_; }
 
+    // A vCPU takes #VE, and gets past the gate, only once it is enrolled. arm() enrols those that
+    // are online. The guest must be paused for enrol(), which fails as arm() does.
+    bool enrolment_is_stale(std::span<const CpuState> cpus) const;
+    bool enrol(std::span<const CpuState> cpus);
+    // Whether the agent's code is as we wrote it. If it ever is not, nor may the rest be.
+    bool intact();
+
     AgentTables& tables() { return tables_; }
 
-    // The write that an event asks for, if it really is the agent's call.
+    bool is_calling(const Event& event) const;
+    // The write that an event asks for, if it is the agent's call and its vCPU is still enrolled.
     std::optional<Journal::Store> forwarded(const Event& event) const;
     void answer(const Event& event, vesper_answer answer);
     // Lets the vCPU take #VE again, after the agent left a fault to us.
@@ -44,23 +52,38 @@ public:
     Counters counters() const;
 
 private:
+    // What a vCPU was enrolled with.
+    struct Seat {
+        unsigned number; // The OS's, by which the gate finds the vCPU's page.
+        Va idt;
+        Va gdt;
+
+        bool operator==(const Seat&) const = default;
+    };
+    using Seats = std::map<unsigned, Seat>; // By vCPU.
+
+    // enrolment.cpp
+    std::optional<Seats> seats_for(std::span<const CpuState> cpus) const;
+    void map_descriptors(const Seat& seat);
+    void withdraw(unsigned vcpu);
+
+    void write_header();
     vesper_cpu* page_of_vcpu(unsigned vcpu) const;
     const PlacedGate& gate() const { return domain_.journal().gate; }
-    void map_descriptors(const std::vector<CpuState>& cpus);
 
     const Domain& domain_;
     Altp2m& altp2m_;
     Annex& annex_;
     GateSite site_;
     View& view_;
-    AgentTables tables_;
     Annex::Block code_;
     Annex::Block cpus_;
+    AgentTables tables_;
     AgentSpace space_;
-    std::map<Va, Page*> descriptor_pages_;
     vesper_image image_{};
     bool armed_ = false;
-    std::map<unsigned, unsigned> page_numbers_; // By vCPU.
+    bool intact_ = true;
+    Seats seats_;
 };
 
 } // namespace vesper

@@ -25,7 +25,7 @@ Rescue rescue(const PlacedGate& gate, Event& event) {
         return Rescue::aborted;
     }
     event.reply.view = VESPER_GUEST_VIEW;
-    if (event.user_mode || !in_gate) {
+    if (event.user_mode || !in_gate || place >= gate.left_view) {
         return Rescue::intruder;
     }
     // Xen delivers the NMI again once we answer. The attempt has cached the guest's global mapping

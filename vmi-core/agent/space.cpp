@@ -18,28 +18,37 @@ void grant(View& view, const Annex::Block& block, Access access) {
     view.set(changes);
 }
 
-AgentSpace::AgentSpace(Annex& annex, View& view) : annex_(annex), view_(view), root_(new_table()) {}
+AgentSpace::AgentSpace(Annex& annex, View& view)
+    : annex_(annex), view_(view), root_(blank_frame()) {}
 
-Annex::Block AgentSpace::new_table() {
-    const Annex::Block table = annex_.allocate(1);
-    grant(view_, table, Access::r);
-    return table;
+Annex::Block AgentSpace::blank_frame() {
+    if (spare_.empty()) {
+        spare_.push_back(annex_.allocate(1));
+        grant(view_, spare_.back(), Access::r);
+    }
+    const Annex::Block block = spare_.back();
+    spare_.pop_back();
+    *block.pages = {};
+    return block;
+}
+
+uint64_t* AgentSpace::frame_at(Va address, unsigned level) {
+    auto* words = reinterpret_cast<uint64_t*>(root_.pages);
+    for (unsigned at = VESPER_ROOT_LEVEL; at > level; at--) {
+        const uint64_t span = uint64_t{1} << vesper_level_shift(at);
+        const Place place{address - address.value % span, at - 1};
+        auto next = frames_.find(place);
+        if (next == frames_.end()) {
+            next = frames_.emplace(place, blank_frame()).first;
+            words[vesper_entry_index(address.value, at)] = next->second.address().value | flags;
+        }
+        words = reinterpret_cast<uint64_t*>(next->second.pages);
+    }
+    return words;
 }
 
 uint64_t& AgentSpace::entry_for(Va address, unsigned level) {
-    Page* table = root_.pages;
-    for (unsigned at = VESPER_ROOT_LEVEL;; at--) {
-        uint64_t& entry = reinterpret_cast<uint64_t*>(table)[vesper_entry_index(address.value, at)];
-        if (at == level) {
-            return entry;
-        }
-        if (entry == 0) {
-            const Annex::Block next = new_table();
-            entry = next.address().value | flags;
-            tables_[entry] = next.pages;
-        }
-        table = tables_.at(entry);
-    }
+    return frame_at(address, level)[vesper_entry_index(address.value, level)];
 }
 
 void AgentSpace::map_identity(Frames frames) {
@@ -52,6 +61,26 @@ void AgentSpace::map_identity(Frames frames) {
 
 void AgentSpace::map_page(Va page, Gfn frame) {
     entry_for(page, 1) = address_of(frame).value | flags;
+}
+
+void AgentSpace::put(Va address, uint64_t word) {
+    frame_at(address, 0)[address.value % page_size / sizeof word] = word;
+}
+
+size_t AgentSpace::upper_frames() const {
+    return std::ranges::count_if(
+        frames_, [](const auto& frame) { return in_upper_half(frame.first.first); });
+}
+
+void AgentSpace::clear_upper_half() {
+    std::fill(root_.pages->begin() + page_size / 2, root_.pages->end(), 0);
+    std::erase_if(frames_, [this](const auto& frame) {
+        const bool upper = in_upper_half(frame.first.first);
+        if (upper) {
+            spare_.push_back(frame.second);
+        }
+        return upper;
+    });
 }
 
 } // namespace vesper

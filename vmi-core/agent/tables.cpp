@@ -1,9 +1,5 @@
 #include "agent/tables.hpp"
 
-#include <chrono>
-#include <cstring>
-#include <thread>
-
 #include "agent/space.hpp"
 
 namespace vesper {
@@ -13,8 +9,6 @@ namespace {
 constexpr uint16_t mark_page_count = 1024;
 // A site that no longer applies. It keeps its place, so that later ones are still found.
 constexpr uint64_t retired = 1;
-// A vCPU writes an entry in nanoseconds, but Xen may have descheduled it in the middle.
-constexpr auto write_deadline = std::chrono::milliseconds(500);
 
 template <class T>
 void store_release(T& place, T value) {
@@ -23,8 +17,8 @@ void store_release(T& place, T value) {
 
 } // namespace
 
-AgentTables::AgentTables(const Domain& domain, Annex& annex, View& view)
-    : view_(view), frame_count_(domain.ram().back().end.value),
+AgentTables::AgentTables(const Domain& domain, Annex& annex, View& view, const Annex::Block& cpus)
+    : fence_(view, {cpus.pages, cpus.frames.size()}), frame_count_(domain.ram().back().end.value),
       shared_(annex.allocate(pages_for(sizeof(vesper_shared)))),
       directory_(annex.allocate(pages_for(frame_count_ * sizeof(uint16_t)))),
       marks_(annex.allocate(mark_page_count)) {
@@ -44,11 +38,8 @@ bool AgentTables::admit(Gfn table, unsigned level, const Marks* marks) {
     if (table.value >= frame_count_) {
         return false;
     }
-    const auto [known, added] = mark_pages_.try_emplace(table, 0);
-    if (added) {
-        unsent_.try_emplace(table, false);
-    }
-    uint16_t& page = known->second;
+    fence_.allow(table);
+    uint16_t& page = mark_pages_[table];
     if (marks != nullptr && page == 0) {
         if (free_mark_pages_.empty()) {
             return false;
@@ -69,41 +60,21 @@ bool AgentTables::admit(Gfn table, unsigned level, const Marks* marks) {
 void AgentTables::dismiss(Gfn table) {
     if (const auto known = mark_pages_.extract(table)) {
         publish(table, 0);
-        unsent_.try_emplace(table, true);
+        fence_.forbid(table);
         if (known.mapped() != 0) {
             free_mark_pages_.push_back(known.mapped());
         }
     }
 }
 
-// The agent announces a write and then reads the rules; we change the rules and then look for
-// writes. One of us sees the other.
 void AgentTables::publish(Gfn table, uint16_t word) {
     __atomic_store_n(&reinterpret_cast<uint16_t*>(directory_.pages)[table.value], word,
                      __ATOMIC_SEQ_CST);
-    for (const Page& page : std::span(cpus_.pages, cpus_.frames.size())) {
-        const auto writing = [&] {
-            const auto& cpu = reinterpret_cast<const vesper_cpu&>(page);
-            return __atomic_load_n(&cpu.writing, __ATOMIC_SEQ_CST) == table.value;
-        };
-        if (writing()) {
-            const auto deadline = std::chrono::steady_clock::now() + write_deadline;
-            while (writing() && std::chrono::steady_clock::now() < deadline) {
-                std::this_thread::sleep_for(std::chrono::microseconds(20));
-            }
-        }
-    }
+    fence_.cut_off(table);
 }
 
 void AgentTables::commit() {
-    std::vector<FrameAccess> changes;
-    for (const auto& [table, was_writable] : unsent_) {
-        if (mark_pages_.contains(table) != was_writable) {
-            changes.push_back({table, was_writable ? Access::r : Access::rw});
-        }
-    }
-    unsent_.clear();
-    view_.set(changes);
+    fence_.commit();
 }
 
 void AgentTables::learn(Va rip, std::span<const uint8_t> bytes, const vesper_store& store) {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <map>
 #include <unordered_map>
 
+#include "agent/fence.hpp"
 #include "memory/table_filter.hpp"
 #include "vesper/abi.h"
 #include "xen/annex.hpp"
@@ -12,10 +12,9 @@ namespace vesper {
 // The rules that the agent works by. We only write them: what we know of them, we keep here.
 class AgentTables final : public TableFilter {
 public:
-    AgentTables(const Domain& domain, Annex& annex, View& view);
+    AgentTables(const Domain& domain, Annex& annex, View& view, const Annex::Block& cpus);
 
     Gpa address() const { return shared_.address(); }
-    void set_cpus(const Annex::Block& cpus) { cpus_ = cpus; }
 
     bool admit(Gfn table, unsigned level, const Marks* marks) override;
     void dismiss(Gfn table) override;
@@ -31,16 +30,13 @@ private:
     bool add_site(const vesper_site& site);
     void publish(Gfn table, uint16_t word);
 
-    View& view_;
+    WriteFence fence_;
     uint64_t frame_count_;
     Annex::Block shared_;
     Annex::Block directory_;
     Annex::Block marks_;
-    Annex::Block cpus_;
     std::unordered_map<Gfn, uint16_t> mark_pages_; // Of each admitted table; 0 if it has none.
     std::vector<uint16_t> free_mark_pages_;
-    std::map<Gfn, bool>
-        unsent_; // Tables whose rights in the view may be stale, and what they were.
     std::array<vesper_site, VESPER_SITE_COUNT> sites_{};
 };
 

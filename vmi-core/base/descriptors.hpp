@@ -16,6 +16,9 @@ struct GateSite {
     std::optional<Gfn> lent_frame;
     // If set, the gate returns to user mode by jumping here, with the interrupt frame on the stack.
     Va user_exit;
+    // The kernel's own root table and IDT.
+    Gfn root;
+    Va idt;
 };
 
 // What the OS is to put there.

@@ -56,6 +56,9 @@ void Session::on_access(Event& event) {
     if (agent_ && event.view == VESPER_AGENT_VIEW) {
         if (!agent_->recover(event)) {
             event.reply.exception = invalid_opcode; // As VMFUNC raises for a hidden view.
+            if (!event.user_mode) {
+                enforcer_.gap("the guest's kernel entered the agent's view, and was put out");
+            }
         }
         return;
     }
@@ -63,7 +66,7 @@ void Session::on_access(Event& event) {
         agent_->resume(event);
     }
     const Gfn frame = event.frame();
-    if (annex_.extent().contains(frame)) {
+    if (annex_.extent().contains(frame) || reaches_for_gate(event)) {
         enforcer_.gap("the guest's kernel reached for Vesper's own memory, and was refused");
         event.reply.exception = general_protection;
     } else if (includes(event.attempted, Access::x)) {
@@ -165,7 +168,9 @@ void Session::on_call(Event& event) {
         return;
     }
     const auto write = agent_ ? agent_->forwarded(event) : std::nullopt;
-    if (write && mirror_.watches(frame_of(write->entry))) {
+    if (!(agent_ && agent_->is_calling(event))) {
+        enforcer_.gap("the guest's kernel forged a call of the agent's, and was refused");
+    } else if (write && mirror_.watches(frame_of(write->entry))) {
         counters_.forwarded++;
         const auto outcome = mirror_.store(domain_.journal(), *write);
         agent_->answer(event, outcome == Mirror::Outcome::raced ? VESPER_RACED : VESPER_STORED);

@@ -89,7 +89,7 @@ Session::~Session() {
 // Stops all new work, then lets the guest run until the work under way is over.
 void Session::wind_down() {
     pause_.emplace(domain_);
-    hellos_left_ = 0;
+    stopping_ = true;
     system_->stop();
     if (agent_) {
         agent_->disarm();
@@ -105,6 +105,7 @@ void Session::wind_down() {
 void Session::audit() {
     system_->verify_hooks();
     auditor_.tick();
+    audit_gate();
 }
 
 void Session::serve() {

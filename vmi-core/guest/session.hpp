@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/agent.hpp"
+#include "agent/door_watch.hpp"
 #include "guest/auditor.hpp"
 #include "guest/processes.hpp"
 #include "memory/table_writer.hpp"
@@ -38,6 +39,10 @@ private:
     // gate.cpp
     bool open_gate(Va offered);
     void close_gate();
+    void audit_gate();
+    void give_up_agent(std::string_view cause);
+    bool reaches_for_gate(const Event& event) const;
+    bool on_hello(Va page);
     void on_driver_call(Event& event);
 
     // events.cpp
@@ -73,7 +78,12 @@ private:
     Auditor auditor_;
     Modules modules_;
     Processes processes_;
-    unsigned hellos_left_ = 1024; // Each may cost a few frames of ours.
+    DoorWatch door_watch_{memory_};
+    std::optional<GateDrain> leaving_gate_; // While we wait to give a driver its page back.
+    // Each pauses the guest. One more is earned at each audit, up to a burst.
+    static constexpr unsigned hello_burst = 32;
+    unsigned hellos_left_ = hello_burst;
+    bool stopping_ = false;
 };
 
 } // namespace vesper

@@ -24,6 +24,8 @@ class VirtualMemory {
 public:
     VirtualMemory(PhysicalMemory& memory, Gfn root) : memory_(&memory), root_(root) {}
 
+    Gfn root() const { return root_; }
+
     struct Leaf {
         Gfn table;
         unsigned level;

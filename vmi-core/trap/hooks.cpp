@@ -93,6 +93,14 @@ void Hooks::disable_all() {
     }
 }
 
+void Hooks::avoid_gate() {
+    for (auto& [address, hook] : hooks_) {
+        if (std::exchange(hook.offloaded_nop, 0) != 0) {
+            refresh(frame_of(hook.physical));
+        }
+    }
+}
+
 // Makes a frame's copy equal to the original plus its hooks. Other vCPUs may be running it, so only
 // the bytes that differ are written.
 void Hooks::refresh(Gfn frame) {

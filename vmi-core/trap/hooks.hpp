@@ -39,6 +39,8 @@ public:
     void add(Va address, Gpa physical, Handler handler, std::optional<vesper_hook_filter> filter);
     void enable(Va address, bool enabled);
     void disable_all();
+    // Makes a breakpoint of each hook that enters the gate. The guest must be paused.
+    void avoid_gate();
 
     // Has the CPU execute other bytes here, within one frame. The guest must be paused for both.
     void overlay(Gpa physical, std::span<const uint8_t> bytes);

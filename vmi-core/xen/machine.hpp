@@ -123,6 +123,8 @@ struct CpuState {
     Va gdt;
     Va syscall_entry;
     uint64_t tsc_aux = 0;
+
+    bool uses_pcids() const { return (cr4 >> 17 & 1) != 0; }
 };
 
 } // namespace vesper

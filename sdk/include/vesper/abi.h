@@ -8,7 +8,7 @@
 #define VESPER_AGENT_VIEW 2
 
 #define VESPER_VE_VECTOR 20
-#define VESPER_CPU_ID_MASK 0xfff // The processor number within TSC_AUX.
+#define VESPER_CPU_IDS 4096 // The processor number is TSC_AUX modulo this.
 
 // How the gate leaves.
 #define VESPER_EXIT_RETRY 0 // Back to the same instruction, with nothing changed.
@@ -35,12 +35,13 @@
 struct vesper_image {
     // Set by the appliance.
     uint64_t cpu_pages;
-    uint64_t cpu_count;
     uint64_t root;     // The agent's CR3.
     uint64_t no_flush; // Bit 63 if the guest uses PCIDs.
     uint64_t shared;
     uint64_t user_exit;
     uint64_t filter; // An offset in the image as built, and an address once installed.
+    // A bit for each processor number. Any other CPU leaves at once, by the trap.
+    uint8_t enrolled[VESPER_CPU_IDS / 8];
     // Places in the gate.
     uint32_t entry;
     uint32_t enter_view;  // Start again from here if interrupted on the way in.
@@ -50,7 +51,7 @@ struct vesper_image {
     uint32_t trap;
     uint32_t abort;
     uint32_t nmi;
-    uint32_t ignore;
+    uint32_t debug;
 };
 
 // What the CPU and the gate push on the guest's stack.
@@ -86,8 +87,8 @@ struct vesper_cpu {
 
     uint64_t guest_rsp;
     uint64_t guest_cr3;
-    // The frame of the table being written. The appliance waits for it to change before it relies
-    // on new rules for that table.
+    // The frame of the table being written. If the appliance changes that table's rules
+    // meanwhile, it makes the write fault.
     uint64_t writing;
     struct {
         uint64_t rip, rflags, gpr, value;

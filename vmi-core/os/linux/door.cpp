@@ -26,7 +26,10 @@ GateSite gate_site(const Kernel& kernel) {
     // Linux fills every entry here that it will ever use while it boots.
     for (unsigned i = VESPER_ENTRIES - 1; i > 0; i--) {
         if (load_entry(entries[i]) == 0) {
-            return {base + i * page_size, selector_of(nmi)};
+            return {.page = base + i * page_size,
+                    .code_selector = selector_of(nmi),
+                    .root = kernel.memory.root(),
+                    .idt = kernel.idt};
         }
     }
     throw GuestFault("there is no free page beside its IDT");

@@ -30,8 +30,7 @@ GateSite gate_site(const Kernel& kernel, Va offered) {
     const auto leaf = kernel.memory.leaf(offered);
     if (offered != page_of(offered) || !leaf ||
         (leaf->entry & (VESPER_USER | VESPER_NO_EXECUTE)) != 0) {
-        throw GuestFault("its driver offers {:#x}, which is not a page of kernel code",
-                         offered.value);
+        throw GuestFault("what its driver offers is not a page of kernel code");
     }
     const Gfn frame = frame_of(kernel.memory.translate(offered));
     page_at(kernel.physical, frame); // It must be RAM.
@@ -40,14 +39,21 @@ GateSite gate_site(const Kernel& kernel, Va offered) {
     return {.page = offered,
             .code_selector = selector_of(nmi),
             .lent_frame = frame,
-            .user_exit = kernel.shadows_roots ? kernel.symbol(kernel.layout.kernel_exit) : Va{}};
+            .user_exit = kernel.shadows_roots ? kernel.symbol(kernel.layout.kernel_exit) : Va{},
+            .root = kernel.memory.root(),
+            .idt = kernel.idt};
 }
 
 Door::Door(const Kernel& kernel, Hooks& hooks, const GateSite& site, const GateCode& gate)
     : hooks_(hooks), handler_(kernel.memory.translate(kernel.symbol(kernel.layout.ve_handler))),
       page_(address_of(site.lent_frame.value())) {
-    hooks.overlay(handler_, jump_to(gate.entry));
     hooks.overlay(page_, gate.bytes);
+    try {
+        hooks.overlay(handler_, jump_to(gate.entry));
+    } catch (...) {
+        hooks.remove_overlay(page_);
+        throw;
+    }
 }
 
 Door::~Door() {

@@ -1,0 +1,115 @@
+// Which vCPUs may use the agent.
+#include <set>
+
+#include "agent/agent.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr uint64_t debug_vector = 1, nmi_vector = 2, exceptions = 32, segments = 16;
+// Two pages of IDT and two of GDT, each under three tables of its own. Twice, for one that moves.
+constexpr size_t frames_per_vcpu = 32;
+
+bool kernel_table(Va base) {
+    return in_upper_half(base) && in_upper_half(base + exceptions * sizeof(InterruptGate));
+}
+
+} // namespace
+
+// A CPU that is starting has tables that it will not keep, and interrupts off. So after arming, a
+// seat is given only to one that has them on. Two CPUs with one number would share a stack.
+std::optional<Agent::Seats> Agent::seats_for(std::span<const CpuState> cpus) const {
+    Seats seats;
+    std::set<unsigned> taken;
+    for (const CpuState& cpu : cpus) {
+        const Seat seat{unsigned(cpu.tsc_aux % VESPER_CPU_IDS), cpu.idt, cpu.gdt};
+        const auto old = seats_.find(cpu.vcpu);
+        const bool seated = old != seats_.end() && old->second == seat;
+        if (!cpu.long_mode || !kernel_table(cpu.idt) || !kernel_table(cpu.gdt) ||
+            !(seated || !armed_ || (cpu.rflags & VESPER_IF) != 0)) {
+            continue;
+        }
+        if (!taken.insert(seat.number).second) {
+            return std::nullopt;
+        }
+        if (seat.number < cpus_.frames.size() && cpu.uses_pcids() == (image_.no_flush != 0) &&
+            (seated || space_.upper_frames() < frames_per_vcpu * cpus_.frames.size())) {
+            seats[cpu.vcpu] = seat;
+        }
+    }
+    return seats;
+}
+
+// IDTR and GDTR keep the guest's addresses, so the agent maps its own tables there.
+void Agent::map_descriptors(const Seat& seat) {
+    for (uint64_t vector = 0; vector < exceptions; vector++) {
+        const uint32_t handler = vector == nmi_vector     ? image_.nmi
+                                 : vector == debug_vector ? image_.debug
+                                                          : image_.abort;
+        const InterruptGate gate = interrupt_gate(site_.page + handler, site_.code_selector);
+        space_.put(seat.idt + vector * sizeof gate, gate[0]);
+        space_.put(seat.idt + vector * sizeof gate + 8, gate[1]);
+    }
+    for (uint64_t selector = 8; selector < segments * 8; selector += 8) {
+        space_.put(seat.gdt + selector,
+                   selector == site_.code_selector ? code_descriptor : data_descriptor);
+    }
+}
+
+bool Agent::enrolment_is_stale(std::span<const CpuState> cpus) const {
+    return seats_for(cpus) != seats_;
+}
+
+void Agent::withdraw(unsigned vcpu) {
+    altp2m_.disable_ve(vcpu);
+    const unsigned number = seats_.at(vcpu).number;
+    image_.enrolled[number / 8] &= ~(1U << number % 8);
+    seats_.erase(vcpu);
+    write_header();
+}
+
+bool Agent::enrol(std::span<const CpuState> cpus) {
+    const std::optional<Seats> wanted = seats_for(cpus);
+    if (!wanted) {
+        return false;
+    }
+    for (const auto& [vcpu, seat] : Seats(seats_)) {
+        if (!wanted->contains(vcpu) || wanted->at(vcpu) != seat) {
+            withdraw(vcpu);
+        }
+    }
+    for (const auto& [vcpu, seat] : *wanted) {
+        if (seats_.try_emplace(vcpu, seat).second) {
+            map_descriptors(seat);
+            page_of_vcpu(vcpu)->busy = 0;
+            image_.enrolled[seat.number / 8] |= 1U << seat.number % 8;
+            write_header();
+            if (!altp2m_.enable_ve(vcpu, cpus_.frames.begin + seat.number)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+bool Agent::arm() {
+    // Xen turns a vCPU's VMFUNC on along with its #VE, and leaves it on. A hook takes even a vCPU
+    // that has just come online into the gate, so each needs VMFUNC from the start.
+    for (unsigned vcpu = 0; vcpu < domain_.vcpu_limit(); vcpu++) {
+        if (!altp2m_.enable_ve(vcpu, cpus_.frames.begin)) {
+            return false;
+        }
+        altp2m_.disable_ve(vcpu);
+    }
+    armed_ = enrol(domain_.cpus()) && !seats_.empty();
+    return armed_;
+}
+
+void Agent::disarm() {
+    armed_ = false;
+    while (!seats_.empty()) {
+        withdraw(seats_.begin()->first);
+    }
+}
+
+} // namespace vesper

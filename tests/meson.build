@@ -4,12 +4,13 @@ subdir('unit')
 subdir('fuzz')
 subdir('guests/windows')
 subdir('guests/nt')
+subdir('guests/intruder')
 subdir('windows')
 
 product = [vesperd, vesper, mailboxd, guest_programs]
 alias_target('product', product)
 alias_target(
   'everything', product, lab_tools, nt_guest, windows_driver, windows_programs, windows_kit,
-  windows_test_programs,
+  windows_test_programs, intruders,
 )
 alias_target('checked', unit_tests, fuzzer, windows_programs)

@@ -71,9 +71,10 @@ class NtGuest:
         """Give a live process new roots, through KeSwapDirectoryTableBase."""
         self._about("move-roots", pid)
 
-    def load_driver(self, path: Path | str) -> None:
-        """A file of the host's, or the guest's path for one that it booted with."""
-        self._check("load", self._files.get(str(path).lower(), Path(path)).read_bytes())
+    def load_driver(self, path: Path | str) -> int:
+        """A file of the host's, or a guest's path that it booted with. Returns its address."""
+        file = self._files.get(str(path).lower(), Path(path))
+        return int(self._check("load", file.read_bytes()).text, 16)
 
     def unload_driver(self) -> None:
         self._check("unload")

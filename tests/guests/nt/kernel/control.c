@@ -107,7 +107,7 @@ static u32 obey(void) {
     if (asked("move-roots"))
         return process_command(number, process_move_roots);
     if (asked("load"))
-        return driver_load(mailbox->input, mailbox->input_size);
+        return driver_load(mailbox->input, mailbox->input_size, &reply);
     if (asked("unload"))
         return driver_unload();
     if (asked("integrity"))

@@ -107,6 +107,10 @@ static void MmUnlockPages(void* mdl) {
     SET(mdl, "_MDL.MdlFlags", 0);
 }
 
+static void* MmGetVirtualForPhysical(u64 address) {
+    return physical(address);
+}
+
 static void KeInitializeTimer(Timer* timer) {
     *timer = (Timer){0};
 }
@@ -269,6 +273,7 @@ static const struct {
     EXPORT(KeRegisterBugCheckCallback),
     EXPORT(KeReleaseSpinLock),
     EXPORT(KeSetTimerEx),
+    EXPORT(MmGetVirtualForPhysical),
     EXPORT(MmProbeAndLockPages),
     EXPORT(MmUnlockPages),
     EXPORT(ObfDereferenceObject),

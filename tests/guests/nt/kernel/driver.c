@@ -1,4 +1,4 @@
-// Loads and unloads a driver, and keeps the list of kernel modules.
+// Loads and unloads drivers, and keeps the list of kernel modules.
 #include "driver.h"
 
 #include "../common/pe.h"
@@ -18,7 +18,9 @@ typedef struct DriverObject {
 _Static_assert(offsetof(DriverObject, unload) == 0x68, "DRIVER_OBJECT");
 
 extern Link PsLoadedModuleList;
-static DriverObject driver;
+// The last to be loaded is the first to be unloaded.
+static DriverObject drivers[2];
+static unsigned loaded;
 
 static void* list_module(const u16* path, u64 base, u64 size) {
     void* entry = pool_allocate(SIZE("_KLDR_DATA_TABLE_ENTRY"), "MmLd");
@@ -60,34 +62,37 @@ static void protect_sections(u8* image) {
 }
 
 static void discard(void) {
-    ddk_check_released();
-    list_remove(AT(driver.module, "_KLDR_DATA_TABLE_ENTRY.InLoadOrderLinks"));
-    pool_free(driver.module);
-    kernel_unmap((u64)driver.start, driver.image_size);
-    driver.start = NULL;
+    DriverObject* driver = &drivers[--loaded];
+    if (!loaded)
+        ddk_check_released();
+    list_remove(AT(driver->module, "_KLDR_DATA_TABLE_ENTRY.InLoadOrderLinks"));
+    pool_free(driver->module);
+    kernel_unmap((u64)driver->start, driver->image_size);
 }
 
-Status driver_load(const u8* file, size_t size) {
-    if (driver.start)
+Status driver_load(const u8* file, size_t size, Text* address) {
+    if (loaded == COUNT(drivers))
         return STATUS_CONFLICTING_ADDRESSES;
     if (!pe_valid(file, size))
         return STATUS_INVALID_IMAGE_FORMAT;
     const PeHeader* header = pe_header(file);
-    u64 base =
-        ROUND_UP(boot.image.start + boot.image.size, GRANULE) + (1 + random_below(1024)) * GRANULE;
-    driver = (DriverObject){
-        .type = 4, .size = sizeof driver, .start = (u8*)base, .image_size = header->image_size};
-    driver.module =
+    u64 base = ROUND_UP(boot.image.start + boot.image.size, GRANULE) +
+               (1 + 1024 * loaded + random_below(1024)) * GRANULE;
+    append_number(address, base, 16);
+    DriverObject* driver = &drivers[loaded++];
+    *driver = (DriverObject){
+        .type = 4, .size = sizeof *driver, .start = (u8*)base, .image_size = header->image_size};
+    driver->module =
         list_module(u"\\SystemRoot\\system32\\drivers\\vesper.sys", base, header->image_size);
     kernel_map(base, header->image_size);
-    pe_lay_out(file, driver.start);
-    pe_relocate(driver.start, base - header->base);
-    Status status = bind_imports(driver.start);
+    pe_lay_out(file, driver->start);
+    pe_relocate(driver->start, base - header->base);
+    Status status = bind_imports(driver->start);
     if (!FAILED(status)) {
-        protect_sections(driver.start);
+        protect_sections(driver->start);
         UnicodeString key =
             counted(u"\\Registry\\Machine\\System\\CurrentControlSet\\Services\\vesper");
-        status = ((Status(*)(DriverObject*, UnicodeString*))(base + header->entry))(&driver, &key);
+        status = ((Status(*)(DriverObject*, UnicodeString*))(base + header->entry))(driver, &key);
     }
     if (FAILED(status))
         discard();
@@ -95,9 +100,9 @@ Status driver_load(const u8* file, size_t size) {
 }
 
 Status driver_unload(void) {
-    if (!driver.start || !driver.unload)
+    if (!loaded || !drivers[loaded - 1].unload)
         return STATUS_INVALID_PARAMETER;
-    driver.unload(&driver);
+    drivers[loaded - 1].unload(&drivers[loaded - 1]);
     discard();
     return STATUS_SUCCESS;
 }

@@ -5,7 +5,7 @@
 
 // driver.c
 void modules_init(void);
-Status driver_load(const u8* file, size_t size);
+Status driver_load(const u8* file, size_t size, Text* address);
 Status driver_unload(void);
 
 // ddk.c

@@ -64,6 +64,7 @@ u64 random_below(u64 limit);
 // Knows %s, %u, %x and %p, with ll for 64 bits. It ignores widths, and takes %d as %u.
 void text_format(Text* text, const char* format, __builtin_ms_va_list arguments);
 void text_append(Text* text, const void* bytes, size_t size);
+void append_number(Text* text, u64 value, unsigned base);
 _Noreturn void panic(const char* format, ...);
 
 // pool.c. Memory comes zeroed. The kernel panics when there is none left.

@@ -51,7 +51,7 @@ void text_append(Text* text, const void* bytes, size_t size) {
     text->size += size;
 }
 
-static void append_number(Text* text, u64 value, unsigned base) {
+void append_number(Text* text, u64 value, unsigned base) {
     if (value >= base)
         append_number(text, value / base, base);
     text_append(text, &"0123456789abcdef"[value % base], 1);

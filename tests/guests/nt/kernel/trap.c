@@ -99,6 +99,7 @@ static void user_exception(Trap* trap) {
 
 void handle_trap(Trap* trap) {
     bool from_user = trap->cs & 1;
+    u64 entered_at = ticks;
     u64 address = trap->vector == PAGE_FAULT ? READ_CR(2) : 0;
     if (trap->vector == VECTOR_CLOCK) {
         clock_interrupt();
@@ -119,6 +120,9 @@ void handle_trap(Trap* trap) {
     else
         unexpected(trap, address);
 
+    // Or a thread that spends all its time in the kernel would never give way.
+    if (trap->vector == VECTOR_SYSTEM_CALL && ticks != entered_at && !current->terminating)
+        yield();
     if (from_user && current->terminating)
         thread_exit(current->owner->exit_status);
 }

@@ -162,8 +162,11 @@ std::optional<Gfn> frame_of_page(const Kernel& kernel, const File& file, uint64_
 }
 
 System::Ownership ownership(const Kernel& kernel, Gfn frame) {
-    // The low bits of `mapping` are 1 for anonymous memory, and 3 once KSM has merged it.
     const Va page = page_struct(kernel, frame);
+    if (!kernel.memory.find(page)) {
+        return System::Ownership::not_private; // A device's memory has no record.
+    }
+    // The low bits of `mapping` are 1 for anonymous memory, and 3 once KSM has merged it.
     const Va head = head_of(kernel, page);
     const uint64_t kind = kernel.word(head + kernel.layout.page_mapping) % 4;
     if (kind % 2 == 0) {

@@ -118,7 +118,10 @@ std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
 }
 
 System::Ownership ownership(const Kernel& kernel, Gfn frame) {
-    const bool shared = kernel.bits(record_of(kernel, frame), kernel.layout.pfn_prototype) != 0;
+    // A device's memory has no record.
+    const Va record = record_of(kernel, frame);
+    const bool shared =
+        !kernel.memory.find(record) || kernel.bits(record, kernel.layout.pfn_prototype) != 0;
     return shared ? System::Ownership::not_private : System::Ownership::exclusive;
 }
 

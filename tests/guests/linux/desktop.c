@@ -59,11 +59,14 @@ static void paint(void) {
     printf("%d\n", logged);
 }
 
-// Sets the marker as the payload does, but by way of the agent's view.
+// Sets the marker as the payload does, after many visits to the agent's view. An interrupt could
+// end a single one before it has run anything there.
 extern const uint8_t switch_view[], switch_view_end[];
 __asm__(".pushsection .rodata\n"
-        "switch_view: xor %eax, %eax; mov $2, %ecx; vmfunc\n"
-        "  xor %eax, %eax; mov $1, %ecx; vmfunc\n"
+        "switch_view: mov $20, %edx\n"
+        "1: xor %eax, %eax; mov $2, %ecx; vmfunc\n"
+        "  mov $1, %ecx; vmfunc\n"
+        "  dec %edx; jnz 1b\n"
         "  movl $1, (%rdi); ret\n"
         "switch_view_end:\n"
         ".popsection");

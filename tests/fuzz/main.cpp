@@ -1,5 +1,6 @@
 // Every target in one libFuzzer program. VESPER_FUZZ names the one to run, and without it they are
 // listed. If VESPER_SEEDS names a folder, the target's starting inputs are first written there.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <map>

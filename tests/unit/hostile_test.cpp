@@ -231,7 +231,7 @@ protected:
         std::memcpy(&header.at(offset), words.begin(), 4 * words.size());
     }
 
-    PeFile open(std::vector<uint32_t> pattern) {
+    PeFile open(const std::vector<uint32_t>& pattern) {
         const auto read = [this, pattern](uint64_t offset, std::span<uint8_t> bytes) {
             reads++;
             for (uint8_t& byte : bytes) {

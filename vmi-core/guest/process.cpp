@@ -181,11 +181,12 @@ Memory Process::kind_of(const Event& event, Va address, const std::optional<Regi
     if (!own_frame) {
         return region->backing == Region::Backing::file ? Memory::file : Memory::shared_memory;
     }
-    bool stack = region->grows || region->range.contains(Va{event.registers.gpr[rsp]} - 1);
+    bool stack = false;
     try {
         stack = guest_.system.is_stack(event, info_.space, address);
     } catch (const PastLimit& limit) {
         account_->pass(limit);
+        stack = region->grows || region->range.contains(Va{event.registers.gpr[rsp]} - 1);
     }
     return stack ? Memory::stack : Memory::private_memory;
 }

@@ -13,7 +13,7 @@ COMMAND = f"vesperd --guest {GUEST} --policy /tmp/policy.yaml --profile /tmp/lin
 START = """\
 cd /tmp; rm -f alerts counters status; touch alerts
 {{
-    sh -c 'echo $$ > pid; exec {command} --alerts alerts --counters counters' 2>&1 ||
+    sh -c 'echo $$ > pid; exec {command} --alerts {alerts} --counters counters' 2>&1 ||
         touch failed
     touch status
 }} | tee log > /dev/console &
@@ -31,11 +31,15 @@ def install(lab: Lab) -> None:
 
 
 class Daemon:
-    def __init__(self, lab: Lab, policy: bytes, agent: bool, command: str = COMMAND) -> None:
+    def __init__(
+        self, lab: Lab, policy: bytes, agent: bool, command: str = COMMAND, alerts: str = "alerts"
+    ) -> None:
         self._dom0 = lab.dom0
         self._alerts_seen = 0
         self._dom0.put({"/tmp/policy.yaml": policy})
-        script = START.format(command=f"{command} --agent {'on' if agent else 'off'}")
+        script = START.format(
+            command=f"{command} --agent {'on' if agent else 'off'}", alerts=alerts
+        )
         self._dom0.check(f"rm -f /tmp/failed\n{script}{ALIVE}")
         # A Windows guest's agent starts when its driver is heard from.
         if command == COMMAND and self._read_counters()["agent"] != agent:

@@ -26,8 +26,8 @@ class Probe:
     def log_dirty(self, on: bool) -> None:
         self._ask(f"log-dirty {int(on)}")
 
-    def give_every_right(self, frames: range) -> None:
-        self._ask(f"reset {frames.start} {len(frames)}")
+    def give_every_right(self, *runs: range) -> None:
+        self._ask("reset " + " ".join(f"{frames.start} {len(frames)}" for frames in runs))
 
     def _ask(self, words: str) -> str:
         return self._dom0.check(f"xen-probe {self.domain} {words}")

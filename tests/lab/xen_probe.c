@@ -49,7 +49,7 @@ int main(int argc, char** argv) {
     xc = xc_interface_open(NULL, NULL, 0);
     if (argc < 3 || !xc) {
         errx(2, "usage: xen-probe DOMAIN state|digest FRAME COUNT|translate ADDRESS|log-dirty 0|1|"
-                "reset FRAME COUNT");
+                "reset FRAME COUNT...");
     }
     domain = strtoul(argv[1], NULL, 0);
     const uint64_t first = argc > 3 ? strtoull(argv[3], NULL, 0) : 0;
@@ -63,7 +63,10 @@ int main(int argc, char** argv) {
     } else if (strcmp(argv[2], "log-dirty") == 0) {
         log_dirty(first != 0);
     } else if (strcmp(argv[2], "reset") == 0) {
-        MUST(xc_set_mem_access(xc, domain, XENMEM_access_rwx, first, second));
+        for (int i = 3; i + 1 < argc; i += 2) {
+            MUST(xc_set_mem_access(xc, domain, XENMEM_access_rwx, strtoull(argv[i], NULL, 0),
+                                   strtoul(argv[i + 1], NULL, 0)));
+        }
     } else {
         errx(2, "no such command: %s", argv[2]);
     }

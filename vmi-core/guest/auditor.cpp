@@ -2,14 +2,18 @@
 
 #include <utility>
 
+#include <spdlog/spdlog.h>
+
 #include "base/error.hpp"
 
 namespace vesper {
 namespace {
 
-// Frames for each tick. Resets come in crowds, so after one we look harder.
-constexpr size_t quiet_pace = 16;
-constexpr size_t alert_pace = 1024;
+// A pass takes a minute, unless that would hold up events for too long. Resets come in crowds, so
+// we go in random order, and after finding one we look harder.
+constexpr size_t ticks_per_pass = 60;
+constexpr size_t fastest_pace = 256;
+constexpr uint64_t ticks_per_note = 10;
 
 } // namespace
 
@@ -18,13 +22,15 @@ bool Auditor::record(Gfn frame, Altp2m::Finding finding) {
         return false;
     }
     memory_.forget(frame);
+    pace_ = finding == Altp2m::Finding::lost ? fastest_pace : pace_;
     (finding == Altp2m::Finding::lost ? counters_.rights_repaired : counters_.frames_renewed)++;
     return true;
 }
 
 void Auditor::tick() {
     if (altp2m_.emptied()) {
-        throw Error("Xen has emptied its view, because its kernel dropped a frame of ours");
+        throw Error("its view has been reset, by another tool or because its kernel dropped a "
+                    "frame of ours");
     }
     const uint64_t annex = domain_.journal().annex.size();
     domain_.allow_extra_pages(annex);
@@ -36,12 +42,18 @@ void Auditor::tick() {
 
     if (unchecked_.empty()) {
         unchecked_ = altp2m_.altered_frames();
+        std::ranges::shuffle(unchecked_, chance_);
+        pace_ = std::min(unchecked_.size() / ticks_per_pass + 1, fastest_pace);
     }
-    for (size_t done = 0; !unchecked_.empty() &&
-                          done < (counters_.rights_repaired > reported_ ? alert_pace : quiet_pace);
-         done++) {
+    for (size_t done = 0; done < pace_ && !unchecked_.empty(); done++) {
         record(unchecked_.back(), altp2m_.audit(unchecked_.back()));
         unchecked_.pop_back();
+    }
+    // Frames that we were not guarding lost nothing, and may keep coming for a long time.
+    if (++ticks_ % ticks_per_note == 0 && counters_.frames_renewed > noted_) {
+        spdlog::info("guest {}: renewed the rights of {} frames that Xen had reset", domain_.name(),
+                     counters_.frames_renewed - noted_);
+        noted_ = counters_.frames_renewed;
     }
     if (std::exchange(reported_, counters_.rights_repaired) != counters_.rights_repaired) {
         enforcer_.gap("Xen reset the rights of guarded frames, as it does for a balloon or in "

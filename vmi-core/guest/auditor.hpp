@@ -1,5 +1,7 @@
 #pragma once
 
+#include <random>
+
 #include "guest/enforcer.hpp"
 #include "report/counters.hpp"
 #include "xen/altp2m.hpp"
@@ -30,8 +32,12 @@ private:
     Enforcer& enforcer_;
     Counters& counters_;
     std::vector<Gfn> unchecked_;
+    std::minstd_rand chance_{std::random_device{}()};
+    size_t pace_ = 0;
     uint64_t pages_ = 0;
+    uint64_t ticks_ = 0;
     uint64_t reported_ = 0;
+    uint64_t noted_ = 0;
 };
 
 } // namespace vesper

@@ -78,6 +78,13 @@ void Domain::require_altp2m() const {
         throw Error("guest {}: altp2m is {}; set altp2m=\"external\" in its config and restart it",
                     name_, mode == XEN_ALTP2M_disabled ? "off" : "open to the guest's kernel");
     }
+    // With more, some could be asleep inside Xen, waiting for room on the ring. Xen would then
+    // refuse to close the ring of a worker that had died, and the guest would hang for good.
+    if (constexpr unsigned slots = __CONST_RING_SIZE(vm_event, page_size); vcpu_limit_ > slots) {
+        throw Error("guest {}: it can have {} vCPUs, and Xen's event ring is safe for {}; lower "
+                    "`vcpus` and `maxvcpus` in its config and restart it",
+                    name_, vcpu_limit_, slots);
+    }
     require_no_monitor();
 }
 

@@ -8,6 +8,7 @@ guest_programs = [
     link_args: bind_now, override_options: plain,
   ),
   executable('kernel-bytes', 'kernel_bytes.c', override_options: plain),
+  executable('flood', 'flood.c', 'payload.S', override_options: plain),
   executable('ticks', 'ticks.c', override_options: plain),
   executable('table-writes', 'table_writes.c', override_options: plain),
 ]

@@ -10,6 +10,7 @@ namespace {
 
 // The guest's, the agent's, and the two that trap/ may ask for.
 constexpr uint64_t view_count = 4;
+constexpr std::array seldom_written = {Gfn{0x11}, Gfn{0x31}, Gfn{0x51}, Gfn{0x71}};
 // In frames. Video memory is aligned to its size.
 constexpr Frames pci_hole{Gfn{0x40000}, Gfn{0x100000}};
 constexpr uint64_t least_video_memory = 0x400;
@@ -27,20 +28,6 @@ void set_in_host(const Domain& domain, Gfn frame, Access access) {
 
 Access host_access(const Domain& domain, Gfn frame) {
     return domain.journal().annex.contains(frame) ? Access::none : Access::rwx;
-}
-
-// Whether a frame is as rewrite() leaves one that Xen is logging: right in each view that has met
-// it, and missing from the rest.
-bool is_left_read_only(const std::list<std::unique_ptr<XenView>>& views, Gfn frame) {
-    size_t met = 0;
-    for (const auto& view : views) {
-        const auto actual = view->read(frame);
-        if (actual && actual != view->wanted(frame).access) {
-            return false;
-        }
-        met += actual ? 1 : 0;
-    }
-    return met > 0 && met < views.size();
 }
 
 } // namespace
@@ -81,6 +68,7 @@ Altp2m::Altp2m(const Domain& domain) : domain_(domain) {
         // VMFUNC works from user mode, and view 0 has every right.
         domain.check(xc_altp2m_set_visibility(domain.xc(), domain.id(), 0, false), "hide view 0");
         domain.check(set_default_access(domain, Access::r), "set its default rights");
+        restrict_logged_ram(*views_.front());
     } catch (...) {
         undo(domain);
         throw;
@@ -128,12 +116,30 @@ View& Altp2m::create_read_only(Reach reach) {
         pause.reset();
     }
     view.sweep();
+    restrict_logged_ram(view);
     restrict_video_memory(view);
     return view;
 }
 
-// A sweep misses what is in the PCI hole and what Xen is logging, and a view takes those frames
-// from the host. Made read-only there, each is mended when the guest next uses it.
+// Xen will not add a frame that it is logging to a view, which then takes that frame from the host.
+// Made read-only there, each is mended when the guest next uses it.
+void Altp2m::restrict_logged_ram(XenView& view) {
+    bool logging = false;
+    for (const Gfn frame : seldom_written) {
+        view.rewrite(frame);
+        logging = logging || (!view.read(frame) && read_access(domain_, 0, frame));
+    }
+    for (const Frames ram : logging ? domain_.ram() : std::vector<Frames>{}) {
+        for (Gfn frame = ram.begin; frame < ram.end; frame += 1) {
+            domain_.progress();
+            if (read_access(domain_, 0, frame) == Access::rwx && !view.read(frame)) {
+                set_in_host(domain_, frame, Access::r);
+            }
+        }
+    }
+}
+
+// The same goes for what a sweep misses in the PCI hole.
 void Altp2m::restrict_video_memory(const View& swept) {
     const auto missed = [&](Gfn frame) {
         return !swept.read(frame) && read_access(domain_, 0, frame).has_value();
@@ -175,22 +181,28 @@ Altp2m::Finding Altp2m::rewrite(Gfn frame) {
                : Finding::fresh;
 }
 
+bool Altp2m::is_sound(Gfn frame, Access in_host) const {
+    bool missing = false;
+    for (const auto& view : views_) {
+        const auto actual = view->read(frame);
+        if (actual.value_or(in_host) != view->wanted(frame).access) {
+            return false;
+        }
+        missing = missing || !actual;
+    }
+    return in_host == host_access(domain_, frame) || (missing && in_host == Access::r);
+}
+
 Altp2m::Finding Altp2m::mend(Gfn frame) {
-    const auto actual = read_access(domain_, 0, frame);
-    return actual && actual != host_access(domain_, frame) && !is_left_read_only(views_, frame)
-               ? rewrite(frame)
-               : Finding::sound;
+    const auto in_host = read_access(domain_, 0, frame);
+    return !in_host || in_host == host_access(domain_, frame) || is_sound(frame, *in_host)
+               ? Finding::sound
+               : rewrite(frame);
 }
 
 Altp2m::Finding Altp2m::audit(Gfn frame) {
     const auto in_host = read_access(domain_, 0, frame);
-    const auto differs = [&](const auto& view) {
-        return view->read(frame).value_or(*in_host) != view->wanted(frame).access;
-    };
-    return in_host && !(in_host == Access::r && is_left_read_only(views_, frame)) &&
-                   (in_host != host_access(domain_, frame) || std::ranges::any_of(views_, differs))
-               ? rewrite(frame)
-               : Finding::sound;
+    return !in_host || is_sound(frame, *in_host) ? Finding::sound : rewrite(frame);
 }
 
 std::vector<Gfn> Altp2m::altered_frames() const {

@@ -1,0 +1,181 @@
+#include <csignal>
+#include <filesystem>
+#include <numeric>
+#include <sys/wait.h>
+
+#include <gmock/gmock.h>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "fakes.hpp"
+#include "guest/journal_file.hpp"
+#include "memory/patches.hpp"
+#include "memory/virtual_memory.hpp"
+#include "trap/debts.hpp"
+
+namespace vesper {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+const std::string uuid = "5a53a1c0-0000-4000-8000-000000000007";
+
+struct Stored : testing::Test {
+    const std::string folder = testing::TempDir() + "journals-" + std::to_string(getpid());
+    const std::string path = JournalFile::path_of(folder, uuid, 7);
+
+    void SetUp() override { std::filesystem::create_directory(folder); }
+    void TearDown() override { std::filesystem::remove_all(folder); }
+
+    void store(const std::vector<uint64_t>& words) const {
+        replace_file(path, {reinterpret_cast<const char*>(words.data()), words.size() * 8});
+    }
+};
+
+// Each word holds its own number. A later release must read this file as this one does.
+std::vector<uint64_t> version_1() {
+    std::vector<uint64_t> words(2687);
+    std::iota(words.begin(), words.end(), 0);
+    std::memcpy(words.data(), "VESPERJ\n", 8);
+    return words;
+}
+
+TEST_F(Stored, Version1OpensWhole) {
+    store(version_1());
+    JournalFile file(folder, uuid, 7);
+    const Journal& j = file.journal();
+    const Debt& debt = j.debts[1];
+    const std::vector<uint64_t> read = {
+        j.protected_at, uint64_t(j.pause), j.limit.own, j.limit.previous, j.limit.latest,
+        uint64_t(j.ring), j.annex.begin.value, j.annex.end.value, j.pool_bytes, j.begun, j.answered,
+        j.answers[1].event, j.answers[1].digest, uint64_t(j.store.state), j.store.event,
+        j.store.entry.value, j.store.before, j.store.after, j.store.completion.rip.value,
+        j.store.answer.value, debt.rip.value, debt.rsp, debt.next_rip.value, debt.next_rsp,
+        debt.gpr, debt.value, debt.rflags, debt.opened, debt.closed, j.patches[1].address.value,
+        j.patches[1].original, j.patches[1].patched, j.gate.page.value, j.gate.root,
+        j.gate.code.begin.value, j.gate.stacks.begin.value, j.gate.enter_view, j.gate.enter_space,
+        j.gate.left_view, j.gate.trap, j.gate.abort, j.gate_hooks[1].after_entry.value,
+        j.gate_hooks[1].frame.value};
+    EXPECT_THAT(read, testing::ElementsAreArray<uint64_t>(
+                          {2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 15, 16, 269, 270, 271, 272, 273, 274,
+                           283, 293, 294, 295, 296, 297, 298, 299, 300, 301, 2591, 2592, 2593, 2612,
+                           2613, 2614, 2616, 2618, 2619, 2620, 2621, 2622, 2625, 2626}));
+}
+
+TEST_F(Stored, OneThatIsDamagedOrOfALaterVersionIsRefusedAndKept) {
+    std::vector<uint64_t> later = version_1();
+    later[1] = 2;
+    std::vector<uint64_t> cut = version_1();
+    cut.pop_back();
+    for (const auto& words : {later, cut}) {
+        store(words);
+        EXPECT_THAT([&] { JournalFile(folder, uuid, 7); },
+                    ThrowsMessage<Error>(HasSubstr("damaged, or a later release")));
+        EXPECT_EQ(std::filesystem::file_size(path), words.size() * 8);
+    }
+}
+
+TEST_F(Stored, OnlyOneOwnerHasItAndItGoesWhenTheGuestIsClean) {
+    {
+        const JournalFile file(folder, uuid, 7);
+        EXPECT_THROW(JournalFile(folder, uuid, 7), JournalFile::InUse);
+        EXPECT_FALSE(JournalFile::abandoned(folder, uuid, 7));
+    }
+    EXPECT_FALSE(std::filesystem::exists(path));
+}
+
+TEST_F(Stored, WhatAKilledProcessNotedIsThereForTheNext) {
+    if (fork() == 0) {
+        JournalFile file(folder, uuid, 7);
+        note(file.journal().pool_bytes, 42);
+        raise(SIGKILL);
+    }
+    wait(nullptr);
+    EXPECT_TRUE(JournalFile::abandoned(folder, uuid, 7));
+    EXPECT_EQ(JournalFile(folder, uuid, 7).journal().pool_bytes, 42U);
+    EXPECT_TRUE(std::filesystem::exists(path));
+}
+
+struct Debts : testing::Test {
+    FakeMemory memory;
+    Journal journal{.begun = 5, .answered = 4};
+    const Debt debt{.rip = Va{0x10}, .rsp = 0x800, .next_rip = Va{0x20}, .next_rsp = 0x810, .gpr = rax, .value = 9};
+
+    bool arrives(uint64_t stack = 0x800, bool user_mode = false) {
+        Event event{.user_mode = user_mode, .registers = {.rip = debt.rip}};
+        event.registers.gpr[rsp] = stack;
+        journal.begun = journal.answered + 1;
+        return pay(journal, event) && event.registers.rip == debt.next_rip &&
+               event.registers.gpr[rsp] == debt.next_rsp && event.registers.gpr[rax] == debt.value;
+    }
+
+    bool owed_after_dying(Journal::Store::State state, uint64_t entry) {
+        table_at(memory, Gfn{3})[1] = entry;
+        write_off(journal);
+        journal.store = {state, 5, Gpa{0x3008}, 0x7003, 0x9003, debt};
+        return inherit_debts(journal, memory).has_value() && in_debt(journal);
+    }
+};
+
+TEST_F(Debts, ArePaidOnceAndOnlyToTheirOwnThread) {
+    ASSERT_TRUE(incur(journal, debt));
+    journal.answered = journal.begun;
+    EXPECT_FALSE(arrives(0x900));
+    EXPECT_FALSE(arrives(0x800, true));
+    EXPECT_TRUE(arrives());
+    EXPECT_FALSE(in_debt(journal));
+}
+
+TEST_F(Debts, AreNeitherMadeNorPaidByAnEventThatWentUnanswered) {
+    incur(journal, debt);
+    inherit_debts(journal, memory);
+    EXPECT_FALSE(in_debt(journal));
+
+    journal.begun++;
+    incur(journal, debt);
+    journal.answered = journal.begun;
+    ASSERT_TRUE(arrives());
+    inherit_debts(journal, memory);
+    EXPECT_TRUE(arrives());
+}
+
+TEST_F(Debts, HaveALimitAndTheirSlotsAreUsedAgain) {
+    Debt other = debt;
+    for (size_t i = 0; i < journal.debts.size(); i++, other.rsp += 16) {
+        ASSERT_TRUE(incur(journal, other));
+    }
+    journal.answered = journal.begun;
+    ASSERT_TRUE(arrives());
+    EXPECT_FALSE(incur(journal, other));
+    journal.answered = journal.begun;
+    EXPECT_TRUE(incur(journal, other));
+}
+
+TEST_F(Debts, IncludeAStoreExactlyIfItWasMade) {
+    using enum Journal::Store::State;
+    EXPECT_FALSE(owed_after_dying(not_made, 0x9003));
+    EXPECT_FALSE(owed_after_dying(trying, 0x7003));
+    EXPECT_FALSE(owed_after_dying(trying, 0x7023));
+    EXPECT_TRUE(owed_after_dying(trying, 0x9063));
+    EXPECT_TRUE(owed_after_dying(made, 0));
+    journal.answered = 5;
+    EXPECT_FALSE(owed_after_dying(made, 0x9003));
+}
+
+TEST(Patches, AreUndoneFromTheJournalAloneUnlessTheGuestHasChangedThem) {
+    FakeMemory memory;
+    Journal journal;
+    uint64_t* words = table_at(memory, Gfn{3});
+    words[0] = words[1] = 1;
+    Patches patches(memory, journal);
+    patches.add(Gpa{0x3000}, 2);
+    patches.add(Gpa{0x3008}, 2);
+    words[1] = 3;
+    Journal copy = journal;
+    Patches::undo(memory, copy);
+    EXPECT_EQ(std::pair(words[0], words[1]), std::pair(1UL, 3UL));
+}
+
+} // namespace
+} // namespace vesper

@@ -66,10 +66,8 @@ class Daemon:
         summary = [line for line in log.splitlines() if "self-check found" in line][-1]
         if "found 0 " in summary:
             return []
-        return [
-            summary,
-            *(line for line in self.alert_lines().splitlines() if "self-check" in line),
-        ]
+        alerts = map(json.loads, self.alert_lines().splitlines())
+        return [summary, *(a["event"]["reason"] for a in alerts if "self-check" in a["message"])]
 
     def _request(self, signal: str, interval: float = 0.01) -> None:
         self._dom0.check(

@@ -9,6 +9,7 @@ from lab.xen import Probe
 from scenarios import harness, windows
 
 BLOCKED = {("exploit", "blocked")}
+KILLED_BY_US = 1
 GATE = 0xFFFFFE00001FF000  # The last page beside Linux's IDT.
 
 
@@ -33,9 +34,9 @@ class LoadedLinux:
     def kernel(self):
         return self.probe.digest(self.code), self.probe.digest(self.idt), self.probe.frame_at(GATE)
 
-    def keep_busy(self):
+    def start_load(self):
         self.lab.guest.check(
-            "cd /work; [ ! -e /tmp/load ] || exit 0; rm -f /tmp/stop /tmp/stopped\n"
+            "cd /work; rm -f /tmp/stop /tmp/stopped\n"
             "(until [ -e /tmp/stop ]; do\n"
             "    for route in churn spawn reload swap-imports; do\n"
             "        kill/standin ordinary $route || echo $route failed with $?\n"
@@ -70,17 +71,13 @@ class LoadedWindows:
     def kernel(self):
         return self.guest.integrity_ok(), self.guest.free_frames()
 
-    def keep_busy(self):
-        if self._job and self.guest.output(self._job):
-            self._collect()
-        self._job = self._job or self.guest.start(f"{windows.standin('kill')} ordinary churn 400")
-
-    def _collect(self):
-        assert self.guest.wait(self._job) == nt.Result(0, "effect\n")
-        self._job = None
+    def start_load(self):
+        self._job = self.guest.start(f"{windows.standin('kill')} ordinary churn-for-ever")
 
     def finish(self):
-        self._collect()
+        assert self.guest.output(self._job) == ""
+        self.guest.kill(self._job)
+        assert self.guest.wait(self._job) == nt.Result(KILLED_BY_US, "")
         assert self.guest.integrity_ok()
 
     def attack(self):

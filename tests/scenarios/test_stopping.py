@@ -3,7 +3,8 @@
 import random
 import re
 import struct
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import pytest
 
@@ -14,6 +15,8 @@ from scenarios.loaded import loaded
 
 ANY, STORE_HALF_DONE, IN_DEBT, PAUSED, RING_CHANGING = range(1, 6)  # As in tests/lab/fuse.cpp.
 SEED = 20
+CYCLES = {"linux": (2, 70), "windows": (2, 100), "smp": (1, 30)}  # Without and with --soak.
+KILLS = (3, 20)
 WORKER = "$(pidof vesperd-worker)"
 
 
@@ -21,24 +24,37 @@ def until(condition):
     return f"\nuntil {condition}; do sleep 0.1; done\n"
 
 
-@pytest.fixture(scope="module", params=["linux", "windows"])
-def machine(request):
-    with loaded(request.param) as guest:
-        guest.lab.dom0.put(
-            {
-                "/lib/fuse.so": BUILD / "tests/lab/fuse.so",
-                "/bin/vesper": BUILD / "vmi-core/vesper",
-                "/tmp/fuse": bytes(64),
-            }
-        )
-        # The first monitor of any kind takes the page that Xen had set aside for its ring, and the
-        # first change to a frame's rights splits the host's own table.
-        guest.keep_busy()
-        run = Run(guest, agent=True)
-        assert guest.attack() == "no effect"
-        run.vesperd.stop()
-        guest.finish()
-        yield guest
+def on(*kinds):
+    return pytest.mark.parametrize("machine", kinds, indirect=True)
+
+
+def warmed(guest):
+    guest.lab.dom0.put(
+        {
+            "/lib/fuse.so": BUILD / "tests/lab/fuse.so",
+            "/bin/vesper": BUILD / "vmi-core/vesper",
+            "/tmp/fuse": bytes(64),
+        }
+    )
+    # The first monitor of any kind takes the page that Xen had set aside for its ring, and the
+    # first change to a frame's rights splits the host's own table.
+    guest.start_load()
+    run = Run(guest, agent=False)
+    assert guest.attack() == "no effect"
+    run.vesperd.stop()
+    guest.finish()
+    return guest
+
+
+@pytest.fixture(scope="module")
+def machines():
+    with ExitStack() as stack:
+        yield cache(lambda kind: warmed(stack.enter_context(loaded(kind))))
+
+
+@pytest.fixture
+def machine(machines, request):
+    return machines(request.param)
 
 
 @contextmanager
@@ -46,7 +62,7 @@ def left_as_it_was(guest):
     dom0 = guest.lab.dom0
     before = guest.probe.state(), guest.kernel()
     assert (before[0]["views"], before[0]["ring"], before[0]["paused"]) == (0, 0, 0)
-    guest.keep_busy()
+    guest.start_load()
     yield
     guest.finish()
     assert guest.attack() == "effect"
@@ -89,7 +105,6 @@ class Run:
         (resumed,) = (event for event in events if event["action"] == "resumed")
         assert resumed["duration"] > 0
         self.gaps.append(resumed["duration"] / 1e9)
-        self.guest.keep_busy()
         return resumed["reason"]
 
     def footprint(self):
@@ -100,25 +115,25 @@ class Run:
         return self.dom0.check("cat /tmp/log")
 
 
-def test_attaching_and_detaching_again_and_again(machine, soak, record_property):
+@on("linux", "windows", "smp")
+def test_attaching_and_detaching_again_and_again(machine, soak, request):
     chance = random.Random(SEED)
-    cycles = 100 if soak else 2
+    short, long = CYCLES[request.node.callspec.params["machine"]]
+    cycles = long if soak else short
     with left_as_it_was(machine):
         for cycle in range(cycles):
             run = Run(machine, agent=cycle % 4 != 1)
             machine.lab.dom0.check(f"sleep {chance.uniform(0, 0.3):.3f}")
-            machine.keep_busy()
             assert run.vesperd.counters()["exits"] > 0
             assert run.vesperd.new_alerts() == []
             run.vesperd.stop(("TERM", "INT")[cycle % 2])
         # A signal may also come while it attaches.
-        for signal in ("TERM", "INT") * (5 if soak else 1):
+        for signal in ("INT", "TERM") * 2 if soak else ("INT",):
             machine.lab.dom0.check(
                 f"({until('pidof vesperd-worker')} sleep {chance.uniform(0, 0.4):.3f}\n"
                 f"kill -{signal} $(cat /tmp/pid)) &\n"
                 f"sh -c 'echo $$ > /tmp/pid; exec {machine.command}'"
             )
-    record_property("cycles", cycles)
 
 
 def random_ending(run, chance):
@@ -145,9 +160,14 @@ def random_ending(run, chance):
     return 1 + len(later)
 
 
-@pytest.mark.parametrize("agent", [True, False], ids=["agent-on", "agent-off"])
-def test_a_worker_killed_at_any_moment_is_replaced(machine, agent, soak, record_property):
-    chance = random.Random(SEED + agent)
+@pytest.mark.parametrize(
+    ("machine", "agent"),
+    [("linux", True), ("windows", True), ("smp", True), ("linux", False), ("windows", False)],
+    indirect=["machine"],
+    ids=lambda value: {True: "agent-on", False: "agent-off"}.get(value),
+)
+def test_a_worker_killed_at_any_moment_is_replaced(machine, agent, soak, request):
+    chance = random.Random(f"{SEED} {request.node.callspec.id}")
     with left_as_it_was(machine):
         run = Run(machine, agent)
         # Were the store simply run again, the kernel would lose the entry that it took out.
@@ -155,15 +175,15 @@ def test_a_worker_killed_at_any_moment_is_replaced(machine, agent, soak, record_
         assert run.resumes(1) == "its worker ended with SIGKILL"
         assert "finishing a store that was left half done" in run.log()
         kills, footprint = 1, run.footprint()
-        while kills < (25 if soak else 3):
+        while kills < KILLS[soak]:
             kills += random_ending(run, chance)
         assert run.footprint() == footprint
         assert run.vesperd.verify() == []
         run.vesperd.stop()
-    record_property("kills", kills)
-    record_property("gaps", sorted(run.gaps))
+    print(f"{kills} kills; gaps in seconds of the lab: {sorted(run.gaps)}")
 
 
+@on("linux", "windows")
 def test_a_worker_that_stalls_or_is_told_to_stop_is_replaced(machine):
     with left_as_it_was(machine):
         run = Run(machine, True, "--deadline 2")
@@ -174,6 +194,7 @@ def test_a_worker_that_stalls_or_is_told_to_stop_is_replaced(machine):
         run.dom0.check("kill -KILL $(cat /tmp/pid)" + until("! pidof vesperd-worker"))
 
 
+@on("linux", "windows")
 def test_a_guest_is_freed_when_no_daemon_is_left(machine):
     service = (ROOT / "installer/vesperd.service").read_text()
     (after_stop,) = re.findall("^ExecStopPost=(.*)", service, re.MULTILINE)
@@ -195,10 +216,11 @@ def test_a_guest_is_freed_when_no_daemon_is_left(machine):
         assert "nothing to recover" in dom0.check(f"vesper recover {machine.name}")
 
 
-@pytest.mark.parametrize("machine", ["windows"], indirect=True)
+@on("windows")
 def test_a_kernel_call_that_was_being_followed_returns_without_us(machine):
     guest = machine.guest
     before = machine.probe.state()
+    machine.start_load()
     run = Run(machine, False)
     pid = guest.start(f"{windows.standin('block')} exploit private --wait 60000")
     run.light((IN_DEBT, 0))

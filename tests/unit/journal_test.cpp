@@ -46,20 +46,53 @@ TEST_F(Stored, Version1OpensWhole) {
     JournalFile file(folder, uuid, 7);
     const Journal& j = file.journal();
     const Debt& debt = j.debts[1];
-    const std::vector<uint64_t> read = {
-        j.protected_at, uint64_t(j.pause), j.limit.own, j.limit.previous, j.limit.latest,
-        uint64_t(j.ring), j.annex.begin.value, j.annex.end.value, j.pool_bytes, j.begun, j.answered,
-        j.answers[1].event, j.answers[1].digest, uint64_t(j.store.state), j.store.event,
-        j.store.entry.value, j.store.before, j.store.after, j.store.completion.rip.value,
-        j.store.answer.value, debt.rip.value, debt.rsp, debt.next_rip.value, debt.next_rsp,
-        debt.gpr, debt.value, debt.rflags, debt.opened, debt.closed, j.patches[1].address.value,
-        j.patches[1].original, j.patches[1].patched, j.gate.page.value, j.gate.root,
-        j.gate.code.begin.value, j.gate.stacks.begin.value, j.gate.enter_view, j.gate.enter_space,
-        j.gate.left_view, j.gate.trap, j.gate.abort, j.gate_hooks[1].after_entry.value,
-        j.gate_hooks[1].frame.value};
+    const std::vector<uint64_t> read = {j.protected_at,
+                                        uint64_t(j.pause),
+                                        j.limit.own,
+                                        j.limit.previous,
+                                        j.limit.latest,
+                                        uint64_t(j.ring),
+                                        j.annex.begin.value,
+                                        j.annex.end.value,
+                                        j.pool_bytes,
+                                        j.begun,
+                                        j.answered,
+                                        j.answers[1].event,
+                                        j.answers[1].digest,
+                                        uint64_t(j.store.state),
+                                        j.store.event,
+                                        j.store.entry.value,
+                                        j.store.before,
+                                        j.store.after,
+                                        j.store.completion.rip.value,
+                                        j.store.answer.value,
+                                        debt.rip.value,
+                                        debt.rsp,
+                                        debt.next_rip.value,
+                                        debt.next_rsp,
+                                        debt.gpr,
+                                        debt.value,
+                                        debt.rflags,
+                                        debt.opened,
+                                        debt.closed,
+                                        j.patches[1].address.value,
+                                        j.patches[1].original,
+                                        j.patches[1].patched,
+                                        j.gate.page.value,
+                                        j.gate.root,
+                                        j.gate.code.begin.value,
+                                        j.gate.stacks.begin.value,
+                                        j.gate.enter_view,
+                                        j.gate.enter_space,
+                                        j.gate.left_view,
+                                        j.gate.trap,
+                                        j.gate.abort,
+                                        j.gate_hooks[1].after_entry.value,
+                                        j.gate_hooks[1].frame.value};
     EXPECT_THAT(read, testing::ElementsAreArray<uint64_t>(
-                          {2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 15, 16, 269, 270, 271, 272, 273, 274,
-                           283, 293, 294, 295, 296, 297, 298, 299, 300, 301, 2591, 2592, 2593, 2612,
+                          {2,    3,    4,    5,    6,    7,    8,    9,    10,   11,   12,
+                           15,   16,   269,  270,  271,  272,  273,  274,  283,  293,  294,
+                           295,  296,  297,  298,  299,  300,  301,  2591, 2592, 2593, 2612,
                            2613, 2614, 2616, 2618, 2619, 2620, 2621, 2622, 2625, 2626}));
 }
 
@@ -100,7 +133,12 @@ TEST_F(Stored, WhatAKilledProcessNotedIsThereForTheNext) {
 struct Debts : testing::Test {
     FakeMemory memory;
     Journal journal{.begun = 5, .answered = 4};
-    const Debt debt{.rip = Va{0x10}, .rsp = 0x800, .next_rip = Va{0x20}, .next_rsp = 0x810, .gpr = rax, .value = 9};
+    const Debt debt{.rip = Va{0x10},
+                    .rsp = 0x800,
+                    .next_rip = Va{0x20},
+                    .next_rsp = 0x810,
+                    .gpr = rax,
+                    .value = 9};
 
     bool arrives(uint64_t stack = 0x800, bool user_mode = false) {
         Event event{.user_mode = user_mode, .registers = {.rip = debt.rip}};

@@ -89,7 +89,9 @@ std::vector<std::string> Session::verify() {
         for (const Frames ram : domain_.ram()) {
             Gfn frame = ram.begin;
             for (const std::optional<Access> actual : survey(domain_, view, ram)) {
-                if (actual) {
+                // What Xen has reset to read-only is mended when the guest next uses it.
+                if (actual && !(view == VESPER_GUEST_VIEW && actual == Access::r &&
+                                altp2m_.is_reset(frame))) {
                     look(frame, *actual);
                 }
                 frame += 1;

@@ -200,6 +200,10 @@ Altp2m::Finding Altp2m::mend(Gfn frame) {
                : rewrite(frame);
 }
 
+bool Altp2m::is_reset(Gfn frame) const {
+    return read_access(domain_, 0, frame) == Access::r;
+}
+
 Altp2m::Finding Altp2m::audit(Gfn frame) {
     const auto in_host = read_access(domain_, 0, frame);
     return !in_host || is_sound(frame, *in_host) ? Finding::sound : rewrite(frame);

@@ -49,6 +49,7 @@ public:
     };
     // The quick check, which finds only that.
     Finding mend(Gfn frame);
+    bool is_reset(Gfn frame) const;
     // Also compares each view with what we set.
     Finding audit(Gfn frame);
     // Those that have rights or content of their own in some view.

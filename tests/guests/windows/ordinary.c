@@ -76,6 +76,13 @@ static void churn(void) {
     report(worked);
 }
 
+// Says nothing unless it fails.
+static void churn_for_ever(void) {
+    for (uint64_t round = 0; churn_once(round); round++) {
+    }
+    report(false);
+}
+
 static DWORD WINAPI work(void* worked) {
     *(bool*)worked = churn_once((uintptr_t)worked);
     return 0;
@@ -110,7 +117,15 @@ static void spin(void) {
 }
 
 const struct route ordinary_routes[] = {
-    {L"spin", spin},   {L"hold", hold},   {L"reload", reload},         {L"relocated", relocated},
-    {L"trim", trim},   {L"spawn", spawn}, {L"exit", exit_with_status}, {L"threads", threads},
-    {L"churn", churn}, {NULL, NULL},
+    {L"spin", spin},
+    {L"hold", hold},
+    {L"reload", reload},
+    {L"relocated", relocated},
+    {L"trim", trim},
+    {L"spawn", spawn},
+    {L"exit", exit_with_status},
+    {L"threads", threads},
+    {L"churn", churn},
+    {L"churn-for-ever", churn_for_ever},
+    {NULL, NULL},
 };

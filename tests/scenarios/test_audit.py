@@ -62,6 +62,8 @@ def test_log_dirty_mode(lab):
         assert guest.run("echo > /tmp/go; sleep 1; head -n 1 /tmp/out").lines == ["no effect"]
         assert reported(lab, guest.vesperd) > 0
         check_protection(guest)
+        # This needs a view that has yet to be made, and that Xen will leave holes in.
+        assert guest.run("audit/standin hooks store libc").lines == ["effect"]
         probe.log_dirty(False)
         check_protection(guest)
 

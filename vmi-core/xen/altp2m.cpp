@@ -20,12 +20,6 @@ int set_default_access(const Domain& domain, Access access) {
     return xc_set_mem_access(domain.xc(), domain.id(), xenmem_access_t(access), ~uint64_t{0}, 0);
 }
 
-void set_in_host(const Domain& domain, Gfn frame, Access access) {
-    domain.check(
-        xc_set_mem_access(domain.xc(), domain.id(), xenmem_access_t(access), frame.value, 1),
-        "set a frame's rights");
-}
-
 Access host_access(const Domain& domain, Gfn frame) {
     return domain.journal().annex.contains(frame) ? Access::none : Access::rwx;
 }
@@ -68,7 +62,6 @@ Altp2m::Altp2m(const Domain& domain) : domain_(domain) {
         // VMFUNC works from user mode, and view 0 has every right.
         domain.check(xc_altp2m_set_visibility(domain.xc(), domain.id(), 0, false), "hide view 0");
         domain.check(set_default_access(domain, Access::r), "set its default rights");
-        restrict_logged_ram(*views_.front());
     } catch (...) {
         undo(domain);
         throw;
@@ -123,12 +116,10 @@ View& Altp2m::create_read_only(Reach reach) {
 
 // Xen will not add a frame that it is logging to a view, which then takes that frame from the host.
 // Made read-only there, each is mended when the guest next uses it.
-void Altp2m::restrict_logged_ram(XenView& view) {
-    bool logging = false;
-    for (const Gfn frame : seldom_written) {
-        view.rewrite(frame);
-        logging = logging || (!view.read(frame) && read_access(domain_, 0, frame));
-    }
+void Altp2m::restrict_logged_ram(const View& view) {
+    const bool logging = std::ranges::any_of(seldom_written, [&](Gfn frame) {
+        return !view.read(frame) && read_access(domain_, 0, frame);
+    });
     for (const Frames ram : logging ? domain_.ram() : std::vector<Frames>{}) {
         for (Gfn frame = ram.begin; frame < ram.end; frame += 1) {
             domain_.progress();

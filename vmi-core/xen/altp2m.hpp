@@ -59,7 +59,7 @@ public:
 
 private:
     XenView& create(Access base);
-    void restrict_logged_ram(XenView& view);
+    void restrict_logged_ram(const View& view);
     void restrict_video_memory(const View& swept);
     bool is_sound(Gfn frame, Access in_host) const;
     Finding rewrite(Gfn frame);

@@ -27,6 +27,12 @@ std::optional<Access> read_access(const Domain& domain, uint16_t view, Gfn frame
     return Access(access);
 }
 
+void set_in_host(const Domain& domain, Gfn frame, Access access) {
+    domain.check(
+        xc_set_mem_access(domain.xc(), domain.id(), xenmem_access_t(access), frame.value, 1),
+        "set a frame's rights");
+}
+
 XenView::XenView(const Domain& domain, Access base, std::function<void(Gfn)> restore_all)
     : domain_(domain), base_(base), restore_all_(std::move(restore_all)) {
     domain.check(xc_altp2m_create_view(domain.xc(), domain.id(), XENMEM_access_rwx, &id_),
@@ -76,6 +82,24 @@ void XenView::set(std::span<const FrameAccess> changes) {
         remember(frame, entry);
     }
     send(changes);
+    if (base_ == Access::rwx) {
+        confirm(changes);
+    }
+}
+
+// In log-dirty mode, Xen reports success but skips a frame that the view has not met. The view will
+// take that frame from the host, so it is made to fault there. Each frame is read back only once.
+void XenView::confirm(std::span<const FrameAccess> changes) {
+    met_.resize(domain_.ram().back().end.value);
+    for (const auto [frame, access] : changes) {
+        if (access == Access::rwx || frame.value >= met_.size() || met_[frame.value]) {
+            continue;
+        }
+        met_[frame.value] = read(frame).has_value();
+        if (!met_[frame.value] && read_access(domain_, 0, frame) == Access::rwx) {
+            set_in_host(domain_, frame, Access::r);
+        }
+    }
 }
 
 std::optional<Access> XenView::read(Gfn frame) const {

@@ -9,6 +9,8 @@ namespace vesper {
 
 // A frame's rights in one of Xen's views. View 0 stands for the host's own table.
 std::optional<Access> read_access(const Domain& domain, uint16_t view, Gfn frame);
+// This overwrites the frame in each view that has met it.
+void set_in_host(const Domain& domain, Gfn frame, Access access);
 
 // One of Xen's views. It remembers what it was told, because Xen may forget.
 class XenView final : public View {
@@ -46,6 +48,7 @@ private:
     Entry plain(Gfn frame) const;
     void remember(Gfn frame, const Entry& entry);
     void send(std::span<const FrameAccess> changes) const;
+    void confirm(std::span<const FrameAccess> changes);
 
     const Domain& domain_;
     Access base_;
@@ -53,6 +56,7 @@ private:
     uint16_t id_ = 0;
     std::unordered_map<Gfn, Entry> entries_;
     std::set<Gfn> remapped_;
+    std::vector<bool> met_; // By frame.
 };
 
 } // namespace vesper

@@ -23,7 +23,7 @@ def check_protection(guest):
         assert (outcome.lines[0], outcome.verdicts - {REPAIRED}) == (
             "no effect",
             {(attack.split()[0], "blocked")},
-        )
+        ), guest.vesperd.alert_lines()
     outcome = guest.run("kill/standin ordinary churn")
     assert (outcome.lines, outcome.verdicts - {REPAIRED}) == (["effect"], set())
     assert "\n".join(guest.vesperd.verify()) == ""

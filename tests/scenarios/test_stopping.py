@@ -40,9 +40,10 @@ def warmed(guest):
     # first change to a frame's rights splits the host's own table.
     guest.start_load()
     run = Run(guest, agent=False)
-    assert guest.attack() == "no effect"
+    assert [guest.attack(), guest.attack()] == ["no effect"] * 2
     run.vesperd.stop()
     guest.finish()
+    assert guest.attack() == "effect"
     return guest
 
 

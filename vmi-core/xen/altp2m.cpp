@@ -210,7 +210,7 @@ std::vector<Gfn> Altp2m::altered_frames() const {
         }
     }
     std::ranges::sort(frames);
-    frames.erase(std::ranges::unique(frames).begin(), frames.end());
+    frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
     return frames;
 }
 

@@ -119,6 +119,9 @@ void XenView::set_convertible(Gfn frame, bool convertible) {
 void XenView::remap(Gfn frame, Gfn content) {
     remember(frame, {wanted(content).access, false, content});
     remapped_.insert(frame);
+    // Once the view has met it, we can still do this in log-dirty mode.
+    const FrameAccess meeting{content, wanted(content).access};
+    send({&meeting, 1});
     domain_.check(xc_altp2m_change_gfn(domain_.xc(), domain_.id(), id_, frame.value, content.value),
                   "remap a frame");
 }

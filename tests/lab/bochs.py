@@ -11,7 +11,9 @@ from tempfile import TemporaryDirectory
 from lab import debian
 from lab.host import FILES, cached, run
 
-PATCHES = tuple(FILES / f"bochs-{name}.patch" for name in ("ept", "snapshot", "speed"))
+PATCHES = tuple(
+    FILES / f"bochs-{name}.patch" for name in ("ept", "interrupts", "snapshot", "speed")
+)
 CONFIGURE = (
     *("--with-nogui", "--enable-x86-64", "--enable-vmx=2", "--enable-avx", "--enable-evex"),
     *("--enable-smp", "--enable-pci", "--enable-cpu-level=6", "--enable-all-optimizations"),

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from lab import daemon
 from scenarios import windows
 from scenarios.harness import kernel_complaints, prepared_lab, protected
 from scenarios.intruder import (
@@ -179,3 +180,24 @@ def test_garbage_over_the_whole_agent_is_reported_and_protection_goes_on(machine
             intruder.guest.unload_driver()
             intruder.load_driver()
         assert intruder.protection() == WITHOUT_AGENT
+
+
+def test_a_kernel_that_never_leaves_the_gate_holds_only_itself(lab, soak):
+    """This gets through. Only a soak waits for vesperd to lose patience, which takes 30 s."""
+    with booted_windows(lab) as nt:
+        vesperd = daemon.Daemon(lab, windows.POLICY.encode(), True, windows.COMMAND)
+        intruder = WindowsIntruder(lab, vesperd, nt)
+        intruder.load_driver()
+        driver = intruder.driver_for("stay-in-gate", intruder.gate + place("trap") + 1)
+        lab.dom0.put({"/tmp/driver": driver})
+        lab.dom0.check(f"ntctl {nt.domain} call load < /tmp/driver & sleep 0.1; kill $!")
+        registers = lab.dom0.check("xl dmesg -c > /dev/null; xl debug-keys v; xl dmesg -c")
+        assert f"RIP = {intruder.gate + place('trap') + 1:#x}" in registers
+
+        assert vesperd.counters()["agent"]
+        assert lab.guest.check("/work/free/standin exploit anonymous") == "effect\n"
+        end = "kill $(cat pid)" if soak else f"xl destroy {nt.domain}"
+        lab.dom0.check(
+            f"cd /tmp; {end}; until [ -e status ]; do sleep 0.1; done; [ ! -e failed ]",
+            timeout=1800,
+        )

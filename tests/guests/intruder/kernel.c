@@ -173,6 +173,16 @@ static void overwrite(struct request* request) {
     linger(request->arguments[0]);
 }
 
+// IRET. Returns to that instruction of the gate for ever, with interrupts off.
+static void stay_in_gate(struct request* request) {
+    static word frame[5];
+    frame[0] = request->arguments[0];
+    frame[1] = idt().base[VE].low >> 16 & 0xffff;
+    frame[2] = 2;
+    frame[3] = (word)frame;
+    attempt((word[GPRS]){[RSP] = (word)frame}, frame[0], request);
+}
+
 static word call_appliance(struct request* request, word call, word page) {
     attempt((word[GPRS]){[RAX] = VESPER_HYPERCALL,
                          [RDI] = VESPER_HYPERCALL_REQUEST,
@@ -198,17 +208,12 @@ static void offer(struct request* request) {
 }
 
 const struct route kernel_routes[] = {
-    {"find-idt", find_idt},
-    {"find-handler", find_handler},
-    {"find-root", find_root},
-    {"redirect", redirect},
-    {"remap", remap},
-    {"replace-idt", replace_idt},
-    {"peek", peek},
-    {"scribble", scribble},
-    {"overwrite", overwrite},
-    {"offer", offer},
-    {0, 0},
+    {"find-idt", find_idt},   {"find-handler", find_handler},
+    {"find-root", find_root}, {"redirect", redirect},
+    {"remap", remap},         {"replace-idt", replace_idt},
+    {"peek", peek},           {"scribble", scribble},
+    {"overwrite", overwrite}, {"stay-in-gate", stay_in_gate},
+    {"offer", offer},         {0, 0},
 };
 
 // Each fault comes to us on the stack of double faults, since the route's own may be bad.

@@ -238,3 +238,15 @@ def test_a_kernel_call_that_was_being_followed_returns_without_us(machine):
     run.vesperd.stop()
     machine.finish()
     assert machine.probe.state() == before
+
+
+@on("windows")
+def test_a_worker_that_keeps_crashing_is_replaced_ever_more_slowly(machine):
+    with left_as_it_was(machine):
+        run = Run(machine, False)
+        for _ in range(5):
+            assert run.resumes(1, f"kill -SEGV {WORKER}") == "its worker ended with SIGSEGV"
+        assert run.gaps[3] > 1
+        assert run.gaps[4] > 2
+        assert max(run.gaps[:3]) < run.gaps[4]
+        run.vesperd.stop()

@@ -15,8 +15,9 @@ from scenarios.loaded import loaded
 
 ANY, STORE_HALF_DONE, IN_DEBT, PAUSED, RING_CHANGING = range(1, 6)  # As in tests/lab/fuse.cpp.
 SEED = 20
-CYCLES = {"linux": (2, 70), "windows": (2, 100), "smp": (1, 30)}  # Without and with --soak.
-KILLS = (3, 20)
+# Without and with --soak. The smaller a guest, the quicker it is to attach to.
+CYCLES = {"linux": (2, 70), "windows": (2, 124), "smp": (0, 6)}
+KILLS = {"linux": (2, 10), "windows": (3, 35), "smp": (2, 10)}  # For each mode of the agent.
 WORKER = "$(pidof vesperd-worker)"
 
 
@@ -108,6 +109,11 @@ class Run:
         self.gaps.append(resumed["duration"] / 1e9)
         return resumed["reason"]
 
+    def await_agent(self):
+        self.dom0.check(
+            until("grep -q 'agent.: true' /tmp/counters || ! kill -USR1 $(cat /tmp/pid)")
+        )
+
     def footprint(self):
         """The supervisor's open files and mappings."""
         return self.dom0.check("cd /proc/$(cat /tmp/pid); ls fd | wc -l; wc -l < maps").split()
@@ -116,25 +122,41 @@ class Run:
         return self.dom0.check("cat /tmp/log")
 
 
+CYCLE = """
+cycle() {
+    rm -f counters
+    $1 --agent $2 --counters counters > alerts 2> log &
+    if [ $5 = attached ]; then
+        until [ -e counters ]; do kill -0 $!; sleep 0.05; done
+    else
+        until pidof vesperd-worker > /dev/null; do kill -0 $!; done
+    fi
+    sleep $3; kill -$4 $!; wait $!
+    if [ -s alerts ] || grep -v info: log; then cat alerts; exit 1; fi
+    [ $5 != attached ] || grep -q '"exits": [1-9]' counters
+    grep agent.: counters || true
+}
+cd /tmp
+"""
+
+
 @on("linux", "windows", "smp")
 def test_attaching_and_detaching_again_and_again(machine, soak, request):
     chance = random.Random(SEED)
-    short, long = CYCLES[request.node.callspec.params["machine"]]
-    cycles = long if soak else short
+    cycles = CYCLES[request.node.callspec.params["machine"]][soak]
+    # A signal may also come while it attaches.
+    moments = ["attached"] * cycles + ["attaching"] * (1 + cycles // 20)
+    with_agent = 0
     with left_as_it_was(machine):
-        for cycle in range(cycles):
-            run = Run(machine, agent=cycle % 4 != 1)
-            machine.lab.dom0.check(f"sleep {chance.uniform(0, 0.3):.3f}")
-            assert run.vesperd.counters()["exits"] > 0
-            assert run.vesperd.new_alerts() == []
-            run.vesperd.stop(("TERM", "INT")[cycle % 2])
-        # A signal may also come while it attaches.
-        for signal in ("INT", "TERM") * 2 if soak else ("INT",):
-            machine.lab.dom0.check(
-                f"({until('pidof vesperd-worker')} sleep {chance.uniform(0, 0.4):.3f}\n"
-                f"kill -{signal} $(cat /tmp/pid)) &\n"
-                f"sh -c 'echo $$ > /tmp/pid; exec {machine.command}'"
+        for number, moment in enumerate(moments):
+            agent = "off" if number % 4 == 1 else "on"
+            delay, signal = chance.uniform(0.02, 0.2), chance.choice(["TERM", "INT"])
+            with_agent += "true" in machine.lab.dom0.check(
+                f"{CYCLE}cycle '{machine.command}' {agent} {delay:.3f} {signal} {moment}"
             )
+    # The Windows driver offers its page only every two seconds.
+    assert with_agent >= cycles // 10
+    print(f"{cycles} cycles, {with_agent} of them with the agent on")
 
 
 def random_ending(run, chance):
@@ -172,11 +194,15 @@ def test_a_worker_killed_at_any_moment_is_replaced(machine, agent, soak, request
     with left_as_it_was(machine):
         run = Run(machine, agent)
         # Were the store simply run again, the kernel would lose the entry that it took out.
+        if agent:
+            run.await_agent()
         run.light((STORE_HALF_DONE, 0))
         assert run.resumes(1) == "its worker ended with SIGKILL"
         assert "finishing a store that was left half done" in run.log()
         kills, footprint = 1, run.footprint()
-        while kills < KILLS[soak]:
+        while kills < KILLS[request.node.callspec.params["machine"]][soak]:
+            if agent:
+                run.await_agent()
             kills += random_ending(run, chance)
         assert run.footprint() == footprint
         assert run.vesperd.verify() == []

@@ -72,7 +72,7 @@ class LoadedWindows:
         return self.guest.integrity_ok(), self.guest.free_frames()
 
     def start_load(self):
-        self._job = self.guest.start(f"{windows.standin('kill')} ordinary churn-for-ever")
+        self._job = self.guest.start(f"{windows.standin('kill')} ordinary churn 1000000000")
 
     def finish(self):
         assert self.guest.output(self._job) == ""

@@ -70,17 +70,10 @@ static bool churn_once(uint64_t seed) {
 
 static void churn(void) {
     bool worked = true;
-    for (DWORD left = parse_number(argument); left > 0; left--) {
-        worked &= churn_once(left);
+    for (DWORD left = parse_number(argument); worked && left > 0; left--) {
+        worked = churn_once(left);
     }
     report(worked);
-}
-
-// Says nothing unless it fails.
-static void churn_for_ever(void) {
-    for (uint64_t round = 0; churn_once(round); round++) {
-    }
-    report(false);
 }
 
 static DWORD WINAPI work(void* worked) {
@@ -117,15 +110,7 @@ static void spin(void) {
 }
 
 const struct route ordinary_routes[] = {
-    {L"spin", spin},
-    {L"hold", hold},
-    {L"reload", reload},
-    {L"relocated", relocated},
-    {L"trim", trim},
-    {L"spawn", spawn},
-    {L"exit", exit_with_status},
-    {L"threads", threads},
-    {L"churn", churn},
-    {L"churn-for-ever", churn_for_ever},
-    {NULL, NULL},
+    {L"spin", spin},   {L"hold", hold},   {L"reload", reload},         {L"relocated", relocated},
+    {L"trim", trim},   {L"spawn", spawn}, {L"exit", exit_with_status}, {L"threads", threads},
+    {L"churn", churn}, {NULL, NULL},
 };

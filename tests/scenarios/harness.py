@@ -2,12 +2,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from lab import daemon, programs
 from lab.machine import power_on
 
 POLICY = Path(__file__).with_name("policy.yaml").read_text()
 FOLDERS = ("free", "allow", "audit", "block", "kill", "jit", "patchable")
 KILLED = 137
+
+
+def long(*values, **options):
+    """A case that runs only with --soak."""
+    return pytest.param(*values, marks=pytest.mark.long, **options)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import pytest
 
 from lab.machine import set_online
-from scenarios.harness import protected
+from scenarios.harness import long, protected
 
 SLOT = "0x100000000000"
 WAYS, JUMPERS = 6, 2  # As in races_code.c.
@@ -50,7 +50,11 @@ def test_unprotected_the_payload_runs_every_time(smp):
     assert storm(smp, "free", rounds=4) == 4 * WAYS * JUMPERS + 1  # And once in a forked child.
 
 
-@pytest.mark.parametrize("vcpus", [4, 2])
+@pytest.mark.parametrize(
+    ("vcpus", "agent"),
+    [(4, True), (2, False), long(2, True), long(4, False)],
+    ids=["4-agent-on", "2-agent-off", "2-agent-on", "4-agent-off"],
+)
 def test_racing_threads(smp, vcpus, agent, soak):
     set_online(smp, vcpus)
     assert smp.guest.check("nproc") == f"{vcpus}\n"

@@ -3,7 +3,7 @@
 import pytest
 
 from bench.workloads import WORKLOADS, install_inputs
-from scenarios.harness import protected
+from scenarios.harness import long, protected
 
 EFFECT = (0, ["effect"], set())
 
@@ -102,6 +102,7 @@ def pages_swapped_in(lab):
     return int(lab.guest.check("grep pswpin /proc/vmstat").split()[1])
 
 
+@pytest.mark.parametrize("agent", [True, long(False)], ids=["agent-on", "agent-off"])
 def test_real_programs_give_the_same_output(lab, agent):
     install_inputs(lab)
     expected = {name: lab.guest.check(f"cd /work; {job}") for name, job in WORKLOADS.items()}

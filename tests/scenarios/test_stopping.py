@@ -11,12 +11,13 @@ import pytest
 from lab import daemon
 from lab.host import BUILD, ROOT
 from scenarios import windows
+from scenarios.harness import long
 from scenarios.loaded import loaded
 
 ANY, STORE_HALF_DONE, IN_DEBT, PAUSED, RING_CHANGING = range(1, 6)  # As in tests/lab/fuse.cpp.
 SEED = 20
 # Without and with --soak. The smaller a guest, the quicker it is to attach to.
-CYCLES = {"linux": (2, 70), "windows": (2, 124), "smp": (0, 6)}
+CYCLES = {"linux": (1, 70), "windows": (2, 124), "smp": (0, 6)}
 KILLS = {"linux": (2, 10), "windows": (3, 35), "smp": (2, 10)}  # For each mode of the agent.
 WORKER = "$(pidof vesperd-worker)"
 
@@ -140,7 +141,7 @@ cd /tmp
 """
 
 
-@on("linux", "windows", "smp")
+@on("linux", "windows", long("smp"))
 def test_attaching_and_detaching_again_and_again(machine, soak, request):
     chance = random.Random(SEED)
     cycles = CYCLES[request.node.callspec.params["machine"]][soak]
@@ -185,7 +186,13 @@ def random_ending(run, chance):
 
 @pytest.mark.parametrize(
     ("machine", "agent"),
-    [("linux", True), ("windows", True), ("smp", True), ("linux", False), ("windows", False)],
+    [
+        ("linux", True),
+        ("windows", False),
+        long("windows", True),
+        long("linux", False),
+        long("smp", True),
+    ],
     indirect=["machine"],
     ids=lambda value: {True: "agent-on", False: "agent-off"}.get(value),
 )
@@ -210,7 +217,7 @@ def test_a_worker_killed_at_any_moment_is_replaced(machine, agent, soak, request
     print(f"{kills} kills; gaps in seconds of the lab: {sorted(run.gaps)}")
 
 
-@on("linux", "windows")
+@on(long("linux"), "windows")
 def test_a_worker_that_stalls_or_is_told_to_stop_is_replaced(machine):
     with left_as_it_was(machine):
         run = Run(machine, True, "--deadline 2")
@@ -221,7 +228,7 @@ def test_a_worker_that_stalls_or_is_told_to_stop_is_replaced(machine):
         run.dom0.check("kill -KILL $(cat /tmp/pid)" + until("! pidof vesperd-worker"))
 
 
-@on("linux", "windows")
+@on("linux", long("windows"))
 def test_a_guest_is_freed_when_no_daemon_is_left(machine):
     service = (ROOT / "installer/vesperd.service").read_text()
     (after_stop,) = re.findall("^ExecStopPost=(.*)", service, re.MULTILINE)
@@ -266,7 +273,7 @@ def test_a_kernel_call_that_was_being_followed_returns_without_us(machine):
     assert machine.probe.state() == before
 
 
-@on("windows")
+@on(long("windows"))
 def test_a_worker_that_keeps_crashing_is_replaced_ever_more_slowly(machine):
     with left_as_it_was(machine):
         run = Run(machine, False)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from scenarios.harness import long
 from scenarios.windows import KILLED, MODES, PROFILES, bare_host, protected_windows
 
 EFFECT = (0, ["effect"], set())
@@ -124,8 +125,14 @@ if real := [name for name in PROFILES if name != "own"]:
         with bare_host() as lab:
             yield lab
 
-    @pytest.mark.parametrize("mode", MODES)
-    @pytest.mark.parametrize("profile", real)
+    @pytest.mark.parametrize(
+        ("profile", "mode"),
+        [
+            (pytest.param if row % len(MODES) == column else long)(profile, mode)
+            for row, profile in enumerate(real)
+            for column, mode in enumerate(MODES)
+        ],
+    )
     def test_a_real_profile(machine, profile, mode):
         """Every hook and every structure that we read, at Microsoft's own offsets."""
         with protected_windows(machine, profile, *MODES[mode]) as windows:

@@ -38,7 +38,9 @@ def test_a_balloon(lab):
         lab.dom0.check(f"xl mem-set {GUEST} {megabytes}")
         lab.guest.check(
             "cd /sys/devices/system/xen_memory/xen_memory0\n"
-            f"until [ $(( ($(cat info/current_kb) + 512) / 1024 )) = {megabytes} ]; do sleep 0.2; done"
+            f"until [ $(( ($(cat info/current_kb) + 512) / 1024 )) = {megabytes} ]; do\n"
+            "    sleep 0.2\n"
+            "done"
         )
 
     with protected(lab, True) as guest:
@@ -84,7 +86,8 @@ def test_rights_that_were_given_back_with_no_fault(lab):
     linux = LoadedLinux(lab)
     with protected(lab, True) as guest:
         pid = guest.run(
-            "mkfifo /tmp/go; WAIT_AT=/tmp/go block/standin exploit heap > /tmp/out & echo $!; sleep 1"
+            "mkfifo /tmp/go; WAIT_AT=/tmp/go block/standin exploit heap > /tmp/out &\n"
+            "echo $!; sleep 1"
         ).lines[0]
         entries = guest.run(
             f"code=$(grep r-xp.*libc /proc/{pid}/maps | cut -d- -f1)\n"

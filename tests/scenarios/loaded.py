@@ -69,6 +69,8 @@ class LoadedWindows:
         guest.load_driver(windows.DRIVER)
 
     def kernel(self):
+        # This empties its cache of image pages, whose size depends on what ran last.
+        assert self.guest.run(f"{windows.standin('free')} ordinary churn 1").text == "effect\n"
         return self.guest.integrity_ok(), self.guest.free_frames()
 
     def start_load(self):

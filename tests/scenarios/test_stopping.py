@@ -18,7 +18,7 @@ ANY, STORE_HALF_DONE, IN_DEBT, PAUSED, RING_CHANGING = range(1, 6)  # As in test
 SEED = 20
 # Without and with --soak. The smaller a guest, the quicker it is to attach to.
 CYCLES = {"linux": (1, 70), "windows": (2, 124), "smp": (0, 6)}
-KILLS = {"linux": (2, 10), "windows": (3, 35), "smp": (2, 10)}  # For each mode of the agent.
+KILLS = {"linux": (2, 10), "windows": (3, 45), "smp": (2, 10)}  # For each mode of the agent.
 WORKER = "$(pidof vesperd-worker)"
 
 

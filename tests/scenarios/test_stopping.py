@@ -99,13 +99,11 @@ class Run:
         )
         assert self.guest.attack() == "no effect"
         events = [alert["event"] for alert in self.vesperd.new_alerts()]
-        events = [event for event in events if event["action"] != "killed"]
-        assert [event["action"] for event in events if event["action"] != "blocked"] == [
-            *["degraded"] * endings,
-            "resumed",
-        ]
-        assert events[-1]["action"] == "blocked"
-        (resumed,) = (event for event in events if event["action"] == "resumed")
+        told = " ".join(event["action"] for event in events if event["action"] != "killed")
+        # A successor may protect for a while before it ends in its turn.
+        assert re.fullmatch(r"((degraded )+resumed )*(degraded )*resumed blocked", told), told
+        assert told.count("degraded") == endings
+        *_, resumed = (event for event in events if event["action"] == "resumed")
         assert resumed["duration"] > 0
         self.gaps.append(resumed["duration"] / 1e9)
         return resumed["reason"]

@@ -125,14 +125,15 @@ CYCLE = """
 cycle() {
     rm -f counters
     $1 --agent $2 --counters counters > alerts 2> log &
-    if [ $5 = attached ]; then
-        until [ -e counters ]; do kill -0 $!; sleep 0.05; done
-    else
+    if [ $5 = attaching ]; then
         until pidof vesperd-worker > /dev/null; do kill -0 $!; done
+    else
+        until [ -e counters ]; do kill -0 $!; sleep 0.05; done
     fi
+    until [ $5 != armed ] || grep -q 'agent.: true' counters; do kill -USR1 $!; sleep 0.1; done
     sleep $3; kill -$4 $!; wait $!
     if [ -s alerts ] || grep -v info: log; then cat alerts; exit 1; fi
-    [ $5 != attached ] || grep -q '"exits": [1-9]' counters
+    [ $5 = attaching ] || grep -q '"exits": [1-9]' counters
     grep agent.: counters || true
 }
 cd /tmp
@@ -143,8 +144,9 @@ cd /tmp
 def test_attaching_and_detaching_again_and_again(machine, soak, request):
     chance = random.Random(SEED)
     cycles = CYCLES[request.node.callspec.params["machine"]][soak]
-    # A signal may also come while it attaches.
-    moments = ["attached"] * cycles + ["attaching"] * (1 + cycles // 20)
+    # The Windows driver offers its page only every two seconds, so some cycles wait for that.
+    moments = ["attached" if number % 8 else "armed" for number in range(cycles)]
+    moments += ["attaching"] * (1 + cycles // 20)
     with_agent = 0
     with left_as_it_was(machine):
         for number, moment in enumerate(moments):
@@ -153,7 +155,6 @@ def test_attaching_and_detaching_again_and_again(machine, soak, request):
             with_agent += "true" in machine.lab.dom0.check(
                 f"{CYCLE}cycle '{machine.command}' {agent} {delay:.3f} {signal} {moment}"
             )
-    # The Windows driver offers its page only every two seconds.
     assert with_agent >= cycles // 10
     print(f"{cycles} cycles, {with_agent} of them with the agent on")
 

@@ -1,6 +1,6 @@
 project(
   'vesper', 'c', 'cpp',
-  version: '0.2.0',
+  version: '0.3.0',
   license: 'MIT',
   meson_version: '>= 1.0',
   default_options: [
@@ -33,5 +33,7 @@ endif
 
 subdir('agent-driver/core')
 subdir('agent-driver/windows')
+subdir('policies')
 subdir('vmi-core')
+subdir('installer')
 subdir('tests')

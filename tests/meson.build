@@ -11,6 +11,6 @@ product = [vesperd, vesper, mailboxd, guest_programs]
 alias_target('product', product)
 alias_target(
   'everything', product, lab_tools, nt_guest, windows_driver, windows_programs, windows_kit,
-  windows_test_programs, intruders,
+  windows_test_programs, intruders, manual_pages,
 )
 alias_target('checked', unit_tests, fuzzer, windows_programs)

@@ -15,8 +15,10 @@ namespace {
 
 void policy(Input& input) {
     try {
-        const Policy rules = parse_policy(std::string(input.rest()), "p.yaml");
-        rules.covers("vdi-07", "5a53");
+        const Policy rules =
+            parse_policy(std::string(input.rest()), "p.yaml", [](const std::string&) {
+                return "{version: 1, apps: []}";
+            }).for_guest("vdi-07", "5a53");
         rules.app_for({.executable = "/opt/a/ledger", .started_as = R"(C:\Ledger\a.exe)"});
     } catch (const Error& error) {
         require(std::string_view(error.what()).starts_with("p.yaml:"), "an error names its file");
@@ -28,6 +30,12 @@ const Target policy_target("policy", policy, [] {
         "version: 1\nmode: audit\nguests: [\"vdi-*\", '5A53']\napps:\n  - name: a\n    path: &p\n"
         "      - 'C:\\Ledger\\*.exe'\n      - /opt/**/l[a-z]?ger\n    exploit: kill\n"
         "    injection: block\n    hooks: audit\n    jit: allow\n  - {name: b, path: *p}\n",
+        "version: 1\ninclude: [{policy: b.yaml, mode: audit, guests: a}]\napps: {name: a, path: "
+        "'%WinDir%/a'}\n"
+        "exceptions:\n- {app: a, protection: hooks, acts: write, source: {process: /a, parent: "
+        "true},\n"
+        "  target: {module: b, memory: module_code, exports: c, offsets: 0x10, max_bytes: 5}, "
+        "reason: r, expires: 2027-06-30}\n",
         "%YAML 1.2\n---\n{version: !!str 1, apps: {name: \"\\u00e9\", path: '**/a'}} # c\n...\n",
         "version: 1\r\napps:\r\n- ? name\r\n  : >-\r\n    a\r\n  path: \"C:\\temp\"\r\n---\r\nb: "
         "|\r\n c"};
@@ -56,7 +64,8 @@ void pattern(Input& input) {
     try {
         const bool matches = PathPattern(text).matches(path);
         const SplitPath parts(text);
-        if (!parts.names.empty() && !path.names.empty() && parts.windows == path.windows) {
+        if (!parts.names.empty() && !path.names.empty() && parts.windows == path.windows &&
+            text.find_first_of("%?[") == std::string::npos) {
             require(matches == plainly_matches(parts.names, path.names), "a match is as defined");
         }
     } catch (const Error&) { // NOLINT(bugprone-empty-catch)

@@ -35,6 +35,10 @@ void with_file(Input& input, void (*parse)(const ImageFile&)) {
 }
 
 void check_image(const ImageFile& file) {
+    for (const uint64_t address : {0x1010, 0x2001}) {
+        export_at(file, address);
+        import_at(file, address);
+    }
     Image image = read_image(file).value_or(Image{});
     if (image.imports) {
         image.code.push_back(*image.imports);
@@ -58,7 +62,6 @@ void check_pe(const ImageFile& file) {
         return tiny_pe_base + 16;
     };
     for (const uint64_t address : {0x1010, 0x1021, 0x2001, 0x2800}) {
-        pe->symbol_at(address);
         nt::awaits_loader(*pe, Va{2 * tiny_pe_base}, address, read);
     }
     pe->exports();

@@ -1,17 +1,14 @@
 // A guest's strings, on their way to a policy and to an alert.
-#include <glib.h>
-
 #include "base/text.hpp"
-#include "report/alerts.hpp"
+#include "report/record.hpp"
 #include "target.hpp"
 
 namespace vesper::fuzz {
 namespace {
 
-bool is_utf8(const std::string& text) {
-    std::string whole = text;
-    std::ranges::replace(whole, '\0', ' ');
-    return g_utf8_validate(whole.c_str(), -1, nullptr) != 0;
+bool is_text(std::string text) {
+    std::ranges::replace(text, '\0', ' ');
+    return is_utf8(text);
 }
 
 void text(Input& input) {
@@ -19,7 +16,7 @@ void text(Input& input) {
     std::u16string units(bytes.size() / 2, u'\0');
     bytes.copy(reinterpret_cast<char*>(units.data()), 2 * units.size());
     const std::string converted = to_utf8(units);
-    require(is_utf8(converted) && converted.size() >= units.size(), "no unit is lost or garbled");
+    require(is_text(converted) && converted.size() >= units.size(), "no unit is lost or garbled");
     const std::string upper = upper_case(bytes);
     require(is_utf8(upper) && upper_case(upper) == upper,
             "folding case twice changes nothing more");
@@ -42,15 +39,24 @@ size_t structure_of(const std::string& line) {
     return marks;
 }
 
+size_t keys_in(const std::string& cef) {
+    size_t keys = 0;
+    for (size_t i = 0; i < cef.size(); i += cef[i] == '\\' ? 2 : 1) {
+        keys += cef[i] == '=' ? 1 : 0;
+    }
+    return keys;
+}
+
 void alert(Input& input) {
     Alert real{{Protection(input.below(3)), Action(input.below(4))}};
-    real.act = {Act::Kind(input.below(9)), Memory(input.below(9)), Va{input.below(2)}};
-    real.act.instruction = Va{input.below(2)};
+    real.act = {Act::Kind(input.below(9)), Memory(input.below(9)), {Va{input.below(2)}}};
+    real.act.target.symbols.resize(1);
+    real.act.instruction.address = Va{input.below(2)};
     real.act.source = ProcessInfo{SpaceId{input.below(2)}};
     Alert plain = real;
     const auto strings = [](Alert& of) {
-        return std::array{&of.process.executable, &of.act.module, &of.act.symbol,
-                          &of.act.source->executable};
+        return std::array{&of.process.executable, &of.act.target.module,
+                          of.act.target.symbols.data(), &of.act.source->executable};
     };
     for (size_t i = 0; i < strings(real).size(); i++) {
         *strings(real).at(i) = i == 0 ? std::string(input.take(input.below(64))) : input.line();
@@ -61,6 +67,12 @@ void alert(Input& input) {
                     structure_of(to_ecs({"a", "a"}, plain, {})) &&
                 structure_of(gap_to_ecs({}, name, {})) == structure_of(gap_to_ecs({}, "a", {})),
             "a guest's strings are only data");
+    const auto cef_of = [](const Alert& of) {
+        return to_cef(read_record(to_ecs({"a", "a"}, of, {})).value());
+    };
+    const std::string cef = cef_of(real);
+    require(printable(cef) == cef && cef.size() < 8000 && keys_in(cef) == keys_in(cef_of(plain)),
+            "and so they are in CEF");
 }
 
 const Target alert_target("alert", alert, [] {

@@ -6,7 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from lab import daemon
 from lab.host import BUILD, LabError, libraries, run_main, step
@@ -80,14 +80,24 @@ def copy_in(lab: Lab, files: dict[str, Path], needed: dict[str, Path]) -> None:
         lab.guest.put({place: file})
 
 
+def policy_files(path: Path) -> dict[str, Path]:
+    """The policy and then all that it includes, each by its place in dom0."""
+    check = [BUILD / "vmi-core/vesper", "policy", "check", "--json", path]
+    done = subprocess.run(check, stdout=subprocess.PIPE, check=False)
+    if done.returncode:
+        raise LabError("the policy is not valid, so nothing was run")
+    own, *included = map(Path, json.loads(done.stdout)["files"])
+    if not included:
+        return {"/tmp/policy.yaml": own}
+    return {os.path.normpath(file.absolute()): file for file in (own, *included)}
+
+
 def main() -> int:
     options = parse_arguments()
     if options.action == "build":
         booted(Parts.build(), Model.pvh(1))
         return 0
-    check = [BUILD / "vmi-core/vesper", "policy", "check", options.policy]
-    if subprocess.run(check, stdout=subprocess.DEVNULL, check=False).returncode:
-        raise LabError("the policy is not valid, so nothing was run")
+    policy = policy_files(options.policy)
     files = work_files(options.copy)
     needed = needed_libraries(files)
     out: Path = options.out
@@ -99,7 +109,9 @@ def main() -> int:
         try:
             daemon.install(lab)
             copy_in(lab, files, needed)
-            with daemon.protect(lab, options.policy.read_bytes(), options.agent == "on") as vesperd:
+            lab.dom0.put(policy)
+            agent = options.agent == "on"
+            with daemon.protect(lab, PurePath(next(iter(policy))), agent) as vesperd:
                 with step("running the command"):
                     script = f"cd /work; PATH=/work:$PATH; exec {shlex.join(options.command)}"
                     result = lab.guest.run(script, timeout=options.timeout)

@@ -1,19 +1,22 @@
 """vesperd, running in the lab's dom0."""
 
 import json
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path, PurePath
 from typing import Any
 
 from lab import profile
 from lab.host import BUILD, LabError, libraries
 from lab.machine import GUEST, Lab
 
-COMMAND = f"vesperd --guest {GUEST} --policy /tmp/policy.yaml --profile /tmp/linux.json"
+POLICY = "/tmp/policy.yaml"
+COMMAND = f"vesperd --guest {GUEST} --policy {POLICY} --profile /tmp/linux.json"
 START = """\
 cd /tmp; rm -f alerts counters status; touch alerts
 {{
-    sh -c 'echo $$ > pid; exec {command} --alerts {alerts} --counters counters' 2>&1 ||
+    sh -c 'echo $$ > pid; exec "$@"' - {command} --alerts {alerts} --counters counters 2>&1 ||
         touch failed
     touch status
 }} | tee log > /dev/console &
@@ -24,22 +27,41 @@ ALIVE = "cd /tmp; if [ -e status ]; then echo vesperd has exited; cat log; exit 
 
 def install(lab: Lab) -> None:
     """Copy vesperd and the guest's profile into dom0."""
-    vesperd = BUILD / "vmi-core/vesperd"
-    present = set(lab.dom0.check("ls /lib/x86_64-linux-gnu /lib64").split())
-    files = {f"/lib/{path.name}": path for path in libraries(vesperd) if path.name not in present}
-    lab.dom0.put({**files, "/bin/vesperd": vesperd, "/tmp/linux.json": profile.imported(lab)})
+    programs = {"/bin/vesperd": BUILD / "vmi-core/vesperd"}
+    put_programs(lab, {**programs, "/tmp/linux.json": profile.imported(lab)})
+
+
+def install_cli(lab: Lab) -> None:
+    put_programs(lab, {"/bin/vesper": BUILD / "vmi-core/vesper"})
+
+
+def put_programs(lab: Lab, files: Mapping[str, Path], search: Iterable[Path] = ()) -> None:
+    """Copy files into dom0, with the libraries that it lacks for them."""
+    present = set(lab.dom0.check("ls /lib /lib/x86_64-linux-gnu /lib64").split())
+    needed = {path for file in files.values() for path in libraries(file, search=search)}
+    lab.dom0.put(
+        {f"/lib/{path.name}": path for path in needed if path.name not in present} | {**files}
+    )
 
 
 class Daemon:
     def __init__(
-        self, lab: Lab, policy: bytes, agent: bool, command: str = COMMAND, alerts: str = "alerts"
+        self,
+        lab: Lab,
+        policy: bytes | PurePath,
+        agent: bool,
+        command: str = COMMAND,
+        alerts: str = "alerts",
     ) -> None:
+        """`policy` is its text, or its place in dom0."""
         self._dom0 = lab.dom0
         self._alerts_seen = 0
-        self._dom0.put({"/tmp/policy.yaml": policy})
-        script = START.format(
-            command=f"{command} --agent {'on' if agent else 'off'}", alerts=alerts
-        )
+        line = f"{command} --agent {'on' if agent else 'off'}"
+        if isinstance(policy, PurePath):
+            line = line.replace(POLICY, shlex.quote(str(policy)))
+        else:
+            self._dom0.put({POLICY: policy})
+        script = START.format(command=line, alerts=alerts)
         self._dom0.check(f"rm -f /tmp/failed\n{script}{ALIVE}")
         # A Windows guest's agent starts when its driver is heard from.
         if command == COMMAND and self._read_counters()["agent"] != agent:
@@ -96,7 +118,9 @@ class Daemon:
 
 
 @contextmanager
-def protect(lab: Lab, policy: str | bytes, agent: bool, command: str = COMMAND) -> Iterator[Daemon]:
+def protect(
+    lab: Lab, policy: str | bytes | PurePath, agent: bool, command: str = COMMAND
+) -> Iterator[Daemon]:
     daemon = Daemon(lab, policy.encode() if isinstance(policy, str) else policy, agent, command)
     try:
         yield daemon

@@ -10,3 +10,25 @@ apps:
   - {name: patchable, path: /work/patchable/*, hooks: allow}
   - {name: real, path: [/usr/bin/python3*, /usr/bin/sqlite3, /usr/bin/sort, /usr/bin/xz]}
   - {name: luajit, path: /usr/bin/luajit*, jit: allow}
+  - {name: excused, path: /work/excused/*}
+exceptions:
+  - app: excused
+    protection: hooks
+    source: {module: /work/excused/standin}
+    target: {module: libc.so.6, exports: [l64a], max_bytes: 8}
+    reason: An inline hook
+  - app: excused
+    protection: hooks
+    source: {module: /work/excused/standin}
+    target: {module: library.so, imports: [l64a]}
+    reason: A replaced import
+  - app: excused
+    protection: exploit
+    target: {memory: shared_memory}
+    reason: A compiler with two mappings of its code
+  - app: excused
+    protection: injection
+    acts: [write_remote]
+    source: {process: /work/free/standin, parent: true}
+    target: {memory: data}
+    reason: A broker

@@ -32,7 +32,9 @@ def test_the_demo():
 @pytest.mark.parametrize("agent", ["on", "off"])
 def test_lab_run_with_the_readmes_policy(tmp_path, agent):
     policy = re.search(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    (tmp_path / "my policy.yaml").write_text(policy)
+    (tmp_path / "apps.yaml").write_text(policy)
+    including = "version: 1\ninclude: [browsers, apps.yaml]\n"
+    (tmp_path / "my policy.yaml").write_text(including if agent == "on" else policy)
     (tmp_path / "app").write_bytes(STANDIN.read_bytes())
     (tmp_path / "app").chmod(0o755)
     # xorriso's libraries are not in the guest.

@@ -136,7 +136,7 @@ def test_a_guest_is_followed_through_its_life(lab):
 
     lab.dom0.check(f"xl destroy {GUEST}")
     settle(lab, vesperd, lambda guests: guests == {})
-    assert lab.dom0.check("sleep 1; xl list | wc -l; ls /run/vesper") == "2\n"
+    assert lab.dom0.check("sleep 1; xl list | wc -l; ls /run/vesper") == "2\nvesperd.sock\n"
     assert actions(vesperd) == []
     vesperd.stop()
 

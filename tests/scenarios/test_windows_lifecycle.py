@@ -5,7 +5,6 @@ import json
 import pytest
 
 from lab import daemon, nt
-from lab.host import BUILD
 from scenarios.windows import COMMAND, DRIVER, POLICY, attached, booted, standin
 
 FAULTED = (0, ["no effect", "exception 0xc0000005"], {("exploit", "blocked")})
@@ -91,7 +90,7 @@ def test_an_unknown_build_is_reported_as_unprotected(host):
 
 
 def test_inspect_reads_a_live_guest_of_either_kind(lab):
-    lab.dom0.put({"/bin/vesper": BUILD / "vmi-core/vesper"})
+    daemon.install_cli(lab)
     linux = lab.dom0.check("vesper inspect guest --profile /tmp/linux.json")
     assert "     1  /usr/sbin/mailboxd\n" in linux
     with booted(lab) as guest, daemon.protect(lab, POLICY, True, COMMAND):

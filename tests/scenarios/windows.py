@@ -12,7 +12,7 @@ from scenarios.harness import Outcome
 from windows.paths import KIT
 from windows.symbols import SUPPORTED
 
-FOLDERS = ("free", "allow", "audit", "block", "kill", "jit")
+FOLDERS = ("free", "allow", "audit", "block", "kill", "jit", "excused")
 FILES = {
     f"C:\\Apps\\{folder}\\{path.name}": path
     for folder in FOLDERS
@@ -28,6 +28,22 @@ apps:
   - {name: audit, path: 'C:\Apps\audit\*', exploit: audit, injection: audit, hooks: audit}
   - {name: kill, path: 'C:\Apps\kill\*', exploit: kill, injection: kill, hooks: kill}
   - {name: jit, path: '**\jit\standin.exe', jit: allow}
+  - {name: excused, path: '%SystemDrive%\Apps\excused\*'}
+exceptions:
+  - app: excused
+    protection: hooks
+    source: {module: 'C:\Apps\excused\standin.exe'}
+    target: {module: ntdll.dll, exports: [NtMapViewOfSection], max_bytes: 16}
+    reason: An inline hook
+  - app: excused
+    protection: hooks
+    target: {module: standin.exe, imports: [QueueUserAPC]}
+    reason: A replaced import
+  - app: excused
+    protection: injection
+    acts: [queue_apc]
+    source: {process: 'C:\Apps\free\standin.exe', parent: true}
+    reason: A broker
 """
 COMMAND = f"vesperd --guest {nt.DOMAIN} --policy /tmp/policy.yaml --profile /tmp/profiles"
 KILLED = 0xC0000409

@@ -1,24 +1,30 @@
 #include "image/image.hpp"
 
 #include <cstring>
+#include <dlfcn.h>
 #include <link.h>
 #include <random>
 #include <unistd.h>
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "base/files.hpp"
+#include "image/symbols.hpp"
 #include "model/model.hpp"
 
 namespace vesper {
 namespace {
 
+ImageFile file_of(const std::string& file) {
+    return {[&](uint64_t offset, std::span<uint8_t> bytes) {
+                ASSERT_LE(offset + bytes.size(), file.size());
+                std::memcpy(bytes.data(), &file[offset], bytes.size());
+            },
+            file.size()};
+}
+
 std::optional<Image> image_of(const std::string& file) {
-    return read_image({[&](uint64_t offset, std::span<uint8_t> bytes) {
-                           ASSERT_LE(offset + bytes.size(), file.size());
-                           std::memcpy(bytes.data(), &file[offset], bytes.size());
-                       },
-                       file.size()});
+    return read_image(file_of(file));
 }
 
 std::string own_file() {
@@ -39,6 +45,22 @@ TEST(Image, AgreesWithWhatTheLoaderMadeOfThisProgram) {
     ASSERT_EQ(image.code.size(), 1U);
     EXPECT_NE(maps.find(line_for(image.code[0], "r-xp")), std::string::npos) << maps;
     EXPECT_NE(maps.find(line_for(image.imports.value(), "r--p")), std::string::npos) << maps;
+}
+
+TEST(Image, NamesAFunctionAsTheLoaderDoesWithItsAliases) {
+    Dl_info library{};
+    void* function = dlsym(RTLD_NEXT, "getppid");
+    ASSERT_NE(dladdr(function, &library), 0);
+    const std::string file = read_file(library.dli_fname, 1 << 30);
+    const uint64_t address = static_cast<char*>(function) - static_cast<char*>(library.dli_fbase);
+    const Symbol symbol = export_at(file_of(file), address + 3);
+    EXPECT_THAT(symbol.names, testing::Contains("getppid"));
+    EXPECT_EQ(symbol.address, address);
+    const uint64_t aliased =
+        static_cast<char*>(dlsym(RTLD_NEXT, "__getpid")) - static_cast<char*>(library.dli_fbase);
+    EXPECT_THAT(export_at(file_of(file), aliased).names,
+                testing::UnorderedElementsAre("getpid", "__getpid"));
+    EXPECT_THAT(export_at(file_of(file), 100).names, testing::IsEmpty());
 }
 
 // LLD puts copies of a library's read-only data there.

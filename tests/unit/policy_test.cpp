@@ -85,6 +85,13 @@ TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
         {app + R"(    path: "C:\bin\a.exe")", "use single quotes"},
         {app + R"(    path: "C:\Users\a.exe")", "use single quotes"},
         {app + R"(    path: "C:\Ledger\Ledger.exe")", "use single quotes"},
+        {app + R"(    path: "C:/Apps\x64/a.exe")", "p.yaml:4: path \"C:/Appsd/a.exe\" is garbled"},
+        {app + R"(    path: "C:\\Apps\Notes.exe")", "use single quotes"},
+        {app + R"(    path: "%ProgramFiles%\_a.exe")", "use single quotes"},
+        {app + "    path: 'C:\\M\xfcller\\a.exe'", "save the file as UTF-8"},
+        {app + "    path: %ProgramFiles%\\a.exe", "put single quotes around"},
+        {app + "    path: '%ProgramFile%\\a.exe'", "did you mean \"%ProgramFiles%\"?"},
+        {app + "    path: 'C:\\a.exe '", "ends in a space"},
         {app + "\tpath: /a", "p.yaml:4: "},
         {"version: 1\rapps: []\r", "its lines end in CR alone"},
         {"version: 1\nmode:\u00a0audit\napps: []", "replace its no-break spaces"},
@@ -106,6 +113,119 @@ TEST(Policy, RefusesAnAliasThatMultipliesPastTheLimit) {
         text += fmt::format("  - {{name: n{}, path: *many}}\n", i);
     }
     EXPECT_THAT(error_from([&] { parse(text); }), HasSubstr("more than the limit of 10000 paths"));
+}
+
+Policy parse_files(const std::map<std::string, std::string>& files) {
+    const auto read = [&](const std::string& path) {
+        if (!files.contains(path)) {
+            throw Error("{}: cannot read it", path);
+        }
+        return "version: 1\n" + files.at(path);
+    };
+    return parse_policy(read("d/p.yaml"), "d/p.yaml", read);
+}
+
+Action hooks_of(const Policy& policy, const char* guest, const char* path) {
+    const Policy own = policy.for_guest(guest, "0");
+    const App* app = own.app_for({.executable = path});
+    return app != nullptr ? app->action(Protection::hooks) : Action::allow;
+}
+
+constexpr auto chrome = R"(C:\Program Files\Google\Chrome\Application\chrome.exe)";
+constexpr auto firefox = R"(C:\Program Files\Mozilla Firefox\firefox.exe)";
+
+TEST(Include, AShippedPolicyAuditsUntilItsIncludeSaysOtherwise) {
+    EXPECT_EQ(hooks_of(parse("version: 1\nmode: enforce\ninclude: Browsers"), "a", chrome),
+              Action::audit);
+    EXPECT_EQ(
+        hooks_of(parse("version: 1\ninclude: {policy: browsers, mode: enforce}"), "a", chrome),
+        Action::block);
+    EXPECT_EQ(hooks_of(parse("version: 1\nmode: audit\ninclude: {policy: browsers, mode: enforce}"),
+                       "a", chrome),
+              Action::audit);
+    const Policy mixed = parse("version: 1\ninclude: [{policy: chrome, mode: enforce}, browsers]");
+    EXPECT_EQ(hooks_of(mixed, "a", chrome), Action::block);
+    EXPECT_EQ(hooks_of(mixed, "a", firefox), Action::audit);
+    EXPECT_EQ(mixed.apps.size(), 5U);
+}
+
+TEST(Include, GivesGuestsRulesOfTheirOwn) {
+    const Policy policy = parse_files(
+        {{"d/p.yaml",
+          "guests: [vdi-*, db]\napps: [{name: own, path: /own, hooks: kill}]\n"
+          "include: [{policy: chrome, mode: enforce, guests: vdi-0*}, chrome, .\\s\\db.yaml]"},
+         {"d/s/db.yaml", "guests: [db, other]\napps: [{name: all, path: /*}]\ninclude: more.yaml"},
+         {"d/s/more.yaml",
+          "exceptions: [{app: own, protection: hooks, source: {module: /m}, reason: r}]"}});
+    EXPECT_EQ(hooks_of(policy, "vdi-01", chrome), Action::block);
+    EXPECT_EQ(hooks_of(policy, "vdi-10", chrome), Action::audit);
+    EXPECT_EQ(hooks_of(policy, "db", "/own"), Action::kill);
+    EXPECT_EQ(hooks_of(policy, "db", "/a"), Action::block);
+    EXPECT_EQ(hooks_of(policy, "vdi-01", "/a"), Action::allow);
+    EXPECT_FALSE(policy.covers("other", "0"));
+    EXPECT_EQ(policy.for_guest("db", "0").apps.at(0).exemptions.size(), 1U);
+    EXPECT_EQ(policy.for_guest("vdi-01", "0").apps.at(0).exemptions.size(), 0U);
+
+    const std::string packed = pack_policy(policy);
+    EXPECT_EQ(hooks_of(unpack_policy(packed), "db", "/a"), Action::block);
+    EXPECT_THAT(error_from([&] { unpack_policy(packed.substr(0, packed.size() - 1)); }),
+                HasSubstr("incomplete"));
+}
+
+TEST(Include, AnErrorNamesTheFileThatItIsIn) {
+    const auto leading_to = [](const char* next) {
+        std::string text = "include:";
+        for (int i = 0; i < 20; i++) {
+            text += fmt::format("\n- {{policy: {}, guests: a}}", next);
+        }
+        return text;
+    };
+    const std::vector<std::pair<std::map<std::string, std::string>, std::string>> cases = {
+        {{{"d/p.yaml", "include: [browser]"}},
+         "d/p.yaml:2: no shipped policy is called \"browser\""},
+        {{{"d/p.yaml", "include: [browser]"}}, "did you mean \"browsers\"?"},
+        {{{"d/p.yaml", "include: [a.yaml]"}}, "d/p.yaml:2: d/a.yaml: cannot read it"},
+        {{{"d/p.yaml", "include: [a.yaml]"}, {"d/a.yaml", "\naps: []"}}, "d/a.yaml:3: unknown key"},
+        {{{"d/p.yaml", "include: [a.yaml]"}, {"d/a.yaml", "include: p.yaml"}},
+         "d/a.yaml:2: d/p.yaml includes itself"},
+        {{{"d/p.yaml", "include: [browsers, {policy: chrome, mode: enforce}]"}},
+         "this mode would have no effect"},
+        {{{"d/p.yaml", leading_to("a.yaml")},
+          {"d/a.yaml", leading_to("b.yaml")},
+          {"d/b.yaml", "apps: []"}},
+         "past the limit of 256 includes"},
+        {{{"d/p.yaml", "include: [a.yaml]"}, {"d/a.yaml", std::string(1 << 20, ' ')}},
+         "larger than the limit of 1 MiB"},
+    };
+    for (const auto& [files, message] : cases) {
+        EXPECT_THAT(error_from([&files = files] { parse_files(files); }), HasSubstr(message));
+    }
+}
+
+TEST(PathPattern, MeansTheSameHoweverAWindowsPathIsWritten) {
+    const std::string path = "C:\\Program Files\\M\u00fcller\\a.exe";
+    for (const char* pattern : {"%ProgramFiles%\\M\u00dcLLER\\A.EXE", "%programfiles%/m?ller/a.exe",
+                                "%SystemDrive%\\Program Files\\M[\u00fcu]ller\\\\a.exe",
+                                "\\\\?\\C:\\Program Files\\*\\a.exe"}) {
+        EXPECT_TRUE(PathPattern(pattern).matches(path)) << pattern;
+    }
+    EXPECT_FALSE(PathPattern("%ProgramFiles(x86)%/**").matches(path));
+    EXPECT_TRUE(PathPattern("%LocalAppData%/a.exe").matches(R"(C:\Users\u\AppData\Local\a.exe)"));
+    EXPECT_TRUE(PathPattern("//nas/apps/A.exe").matches(R"(\\NAS\apps\a.exe)"));
+    EXPECT_TRUE(PathPattern(R"(\\?\UNC\nas\apps\a.exe)").matches(R"(\\NAS\apps\a.exe)"));
+    EXPECT_TRUE(PathPattern("C:/a%20b%20c/[%]d[%]").matches(R"(C:\a%20b%20c\%d%)"));
+}
+
+TEST(PathPattern, ALiteralOneMatchesItsPathAndNoNeighbour) {
+    for (const auto& [path, other] :
+         std::map<std::string, std::string>{{"/a/*", "/a/b"},
+                                            {"/a/**/[b]?", "/a/c/bb"},
+                                            {"/a\n\u2028b", "/ab"},
+                                            {R"(C:\%WinDir%\a)", R"(C:\Windows\a)"}}) {
+        const PathPattern pattern(PathPattern::literal(path));
+        EXPECT_TRUE(pattern.matches(path)) << path;
+        EXPECT_FALSE(pattern.matches(other)) << path;
+    }
 }
 
 TEST(PathPattern, AStarStaysWithinOneName) {

@@ -1,11 +1,13 @@
 #include <fcntl.h>
 #include <latch>
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "report/alerts.hpp"
+#include "base/text.hpp"
+#include "report/record.hpp"
 #include "report/spool.hpp"
+#include "report/status.hpp"
 
 namespace vesper {
 namespace {
@@ -18,9 +20,7 @@ Alert patch_at(uint64_t address) {
             .process = {.pid = 7, .executable = "/opt/ledger"},
             .act = {.kind = Act::Kind::write,
                     .memory = Memory::module_code,
-                    .address = Va{address},
-                    .module = "/lib/libc.so.6",
-                    .module_offset = 0x20}};
+                    .target = {Va{address}, "/lib/libc.so.6", 0x20}}};
 }
 
 TEST(Alert, HasTheEcsFields) {
@@ -54,6 +54,52 @@ TEST(Alert, StaysSmallHoweverLongTheGuestsPathsAre) {
     EXPECT_TRUE(shown.starts_with("/opt") && shown.ends_with("/ledger"));
 }
 
+TEST(Alert, IsReadBackWithAllThatItsVerdictWentBy) {
+    Alert alert = patch_at(0x1020);
+    alert.process.started_as = "/bin/link";
+    Act& act = alert.act;
+    act.target = {Va{0x1020}, "/lib/a", 0x20, {"NtA", "ZwA"}, 4, "\x90\xff", false};
+    act.instruction = {Va{0x5000}, "/lib/libc.so.6", 0x100, {}, 0, "\xf3\xa4"};
+    act.caller = {Va{0x6000}, "/lib/b", 0x200};
+    act.source = {.pid = 9, .executable = "/opt/other"};
+    act.size = 5;
+    act.spills = act.by_parent = true;
+    act.can_be_dropped = false;
+    act.suspects = {"/lib/b"};
+    const WallTime time(std::chrono::milliseconds(86400005));
+    auto first = nlohmann::json::parse(to_ecs(guest, alert, time));
+    const Record record = read_record(first.dump()).value();
+    auto second = nlohmann::json::parse(to_ecs(record.guest, record.alert.value(), record.time));
+    EXPECT_EQ(record.id, first["event"]["id"]);
+    EXPECT_NE(record.id, second["event"]["id"]);
+    EXPECT_EQ(first["vesper"], second["vesper"]);
+    EXPECT_EQ(first["vesper"].size(), 8U);
+    EXPECT_EQ(first["@timestamp"], second["@timestamp"]);
+    EXPECT_FALSE(read_record(first.dump().substr(0, 200)));
+}
+
+TEST(Text, IsMadeSafeForATerminalAndOtherwiseLeftAlone) {
+    EXPECT_EQ(printable("C:\\\u00dc \u65e5"), "C:\\\u00dc \u65e5");
+    EXPECT_EQ(printable(std::string("a\n\x1b[2J\x7f\0", 8)), R"(a\x0a\x1b[2J\x7f\x00)");
+    // NOLINTNEXTLINE(misc-misleading-bidirectional): as a guest's would be.
+    EXPECT_EQ(printable("\xc2\x9b\u202e\u2028"), R"(\u{9b}\u{202e}\u{2028})");
+    EXPECT_EQ(printable("\xed\xa0\x80\xff"), R"(\xed\xa0\x80\xff)");
+}
+
+TEST(Metrics, KeepAGuestsNameWithinItsLabel) {
+    GuestStatus one{.name = "a\"} 1\n\\\xff", .uuid = "5a53", .state = GuestState::degraded};
+    one.verdicts.at(size_t(Protection::hooks)).at(size_t(Action::block)) = 3;
+    const std::string text = to_metrics({.guests = {one, one, {.name = "b", .covered = false}}});
+    const std::string labels = R"({guest="a\"} 1\n\\)"
+                               "\ufffd"
+                               R"(",uuid="5a53",)";
+    const std::string state = "\nvesper_guest_state" + labels + "state=\"degraded\"} 1\n";
+    EXPECT_THAT(text, testing::HasSubstr(state));
+    EXPECT_EQ(text.find(state), text.rfind(state));
+    EXPECT_THAT(text, testing::HasSubstr(labels + R"(protection="hooks",action="blocked"} 3)"));
+    EXPECT_THAT(text, testing::Not(testing::HasSubstr("guest=\"b\"")));
+}
+
 struct Folding : testing::Test {
     std::vector<nlohmann::json> lines;
     bool room = true;
@@ -83,6 +129,16 @@ TEST_F(Folding, RepeatsOnOnePageAreCountedUntilTheWindowEnds) {
     EXPECT_EQ(lines.size(), 2U);
     now += AlertLog::window;
     log.raise(guest, patch_at(0x1000));
+    EXPECT_EQ(lines.size(), 3U);
+}
+
+TEST_F(Folding, OneModulesHookHidesNeitherAnothersNorAnotherFunctions) {
+    Alert alert = patch_at(0x1000);
+    log.raise(guest, alert);
+    alert.act.instruction.module = "/lib/other";
+    log.raise(guest, alert);
+    alert.act.target.symbols = {"open"};
+    log.raise(guest, alert);
     EXPECT_EQ(lines.size(), 3U);
 }
 

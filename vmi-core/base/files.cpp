@@ -4,12 +4,15 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <fcntl.h>
 #include <fstream>
 #include <memory>
+#include <sys/stat.h>
 
 #include <lzma.h>
 
 #include "base/error.hpp"
+#include "base/handle.hpp"
 
 namespace vesper {
 
@@ -54,10 +57,17 @@ std::string unpack_xz(std::string_view packed, const std::string& origin, size_t
 
 void replace_file(const std::string& path, std::string_view content) {
     const std::string draft = path + ".new";
-    std::ofstream file(draft, std::ios::binary);
-    file << content;
-    file.close();
-    if (!file || std::rename(draft.c_str(), path.c_str()) != 0) {
+    const Handle file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, DEFFILEMODE));
+    if (struct stat old{}; stat(path.c_str(), &old) == 0) {
+        std::ignore = fchown(file.get(), old.st_uid, old.st_gid);
+        fchmod(file.get(), old.st_mode);
+    }
+    for (ssize_t part = 0; file && !content.empty() && part >= 0;) {
+        part = write(file.get(), content.data(), content.size());
+        content.remove_prefix(std::max<ssize_t>(part, 0));
+    }
+    if (!file || !content.empty() || fsync(file.get()) != 0 ||
+        std::rename(draft.c_str(), path.c_str()) != 0) {
         const int cause = errno;
         std::remove(draft.c_str());
         throw Error("{}: cannot write it: {}", path, std::strerror(cause));

@@ -1,8 +1,15 @@
 #include "base/text.hpp"
 
+#include <algorithm>
 #include <array>
+#include <charconv>
 #include <glib.h>
 #include <memory>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
 
 namespace vesper {
 namespace {
@@ -10,6 +17,20 @@ namespace {
 void append(std::string& text, gunichar letter) {
     std::array<char, 6> bytes{};
     text.append(bytes.data(), g_unichar_to_utf8(letter, bytes.data()));
+}
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+    std::vector<size_t> row(b.size() + 1);
+    std::iota(row.begin(), row.end(), 0);
+    for (const char letter : a) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j < row.size(); j++) {
+            const bool same = g_ascii_tolower(letter) == g_ascii_tolower(b[j - 1]);
+            const size_t replace = std::exchange(diagonal, row[j]) + (same ? 0 : 1);
+            row[j] = std::min({replace, row[j] + 1, row[j - 1] + 1});
+        }
+    }
+    return row.back();
 }
 
 } // namespace
@@ -39,6 +60,64 @@ std::string upper_case(std::string_view text) {
         append(result, g_unichar_toupper(g_utf8_get_char(at)));
     }
     return result;
+}
+
+bool is_utf8(std::string_view text) {
+    return g_utf8_validate_len(text.data(), text.size(), nullptr) != 0;
+}
+
+std::string printable(std::string_view text) {
+    std::string result;
+    while (!text.empty()) {
+        const gunichar letter = g_utf8_get_char_validated(text.data(), gssize(text.size()));
+        const bool valid = g_unichar_validate(letter) != 0;
+        const size_t length = valid ? g_unichar_to_utf8(letter, nullptr) : 1;
+        if (!valid || letter < 0x80) {
+            result += g_ascii_isprint(text[0]) ? std::string(1, text[0])
+                                               : fmt::format("\\x{:02x}", uint8_t(text[0]));
+        } else if (g_unichar_isprint(letter) == 0 || letter == 0x2028 || letter == 0x2029) {
+            result += fmt::format("\\u{{{:x}}}", letter);
+        } else {
+            result += text.substr(0, length);
+        }
+        text.remove_prefix(length);
+    }
+    return result;
+}
+
+std::string to_hex(std::string_view bytes) {
+    const std::span view(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+    return fmt::format("{:02x}", fmt::join(view, ""));
+}
+
+std::string from_hex(std::string_view digits) {
+    std::string bytes;
+    for (uint8_t byte = 0;
+         digits.size() >= 2 &&
+         std::from_chars(digits.begin(), digits.begin() + 2, byte, 16).ptr == digits.begin() + 2;
+         digits.remove_prefix(2)) {
+        bytes += char(byte);
+    }
+    return bytes;
+}
+
+std::string spelling_advice(std::string_view wrong, std::span<const std::string_view> words) {
+    constexpr size_t compared = 64;
+    constexpr size_t listed = 20;
+    const auto distance = [&](std::string_view word) {
+        return edit_distance(wrong.substr(0, compared), word.substr(0, compared));
+    };
+    const auto nearest = std::ranges::min_element(words, {}, distance);
+    if (nearest == words.end()) {
+        return "there are none";
+    }
+    return distance(*nearest) <= std::max<size_t>(2, nearest->size() / 3) || words.size() > listed
+               ? fmt::format("did you mean \"{}\"?", *nearest)
+               : fmt::format("use one of: {}", fmt::join(words, ", "));
+}
+
+bool same_ignoring_case(std::string_view a, std::string_view b) {
+    return std::ranges::equal(a, b, {}, g_ascii_tolower, g_ascii_tolower);
 }
 
 std::string shortened(std::string path) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,20 @@ std::string to_utf8(std::u16string_view text);
 
 // For comparing as Windows does, letter by letter. It is the same in every locale.
 std::string upper_case(std::string_view text);
+
+bool is_utf8(std::string_view text);
+
+// For a terminal or a log. Control characters, those that reorder or hide text, and bytes that are
+// not UTF-8 become escapes such as \x1b.
+std::string printable(std::string_view text);
+
+std::string to_hex(std::string_view bytes);
+// It ends at the first pair that is not two digits.
+std::string from_hex(std::string_view digits);
+
+// "did you mean ...?" if one of `words` is close to `wrong`, and otherwise a list of them.
+std::string spelling_advice(std::string_view wrong, std::span<const std::string_view> words);
+bool same_ignoring_case(std::string_view a, std::string_view b);
 
 constexpr size_t path_limit = 4096;
 // A longer path loses its middle, so a pattern for its folder or for its name still matches.

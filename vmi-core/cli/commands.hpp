@@ -6,6 +6,67 @@
 
 namespace vesper {
 
+// Whether a command that ran found all to be well. One that could not run throws.
+enum class Finding { good = 0, bad = 3 };
+
+struct CommonOptions {
+    std::string socket = socket_in(default_state);
+    bool json = false;
+};
+
+struct DoctorOptions : CommonOptions {
+    std::string policy;
+    std::string state = default_state;
+};
+Finding doctor(const DoctorOptions& options);
+
+struct StatusOptions : CommonOptions {
+    std::string guest;
+    double interval = 2;
+    unsigned count = 0; // Without end.
+};
+Finding show_status(const StatusOptions& options);
+void show_top(const StatusOptions& options);
+void show_metrics(const CommonOptions& options);
+
+struct PolicyOptions : CommonOptions {
+    std::string file;
+};
+void check_policy(const PolicyOptions& options);
+Finding apply_policy(const PolicyOptions& options);
+void show_policy(const PolicyOptions& options);
+
+struct HistoryOptions : CommonOptions {
+    std::vector<std::string> files; // With none, the alerts are vesperd's.
+};
+
+struct ReplayOptions : HistoryOptions {
+    std::string policy;
+};
+Finding test_policy(const ReplayOptions& options);
+
+struct AlertsOptions : HistoryOptions {
+    std::string guest;
+    size_t count = 50;
+    bool follow = false;
+    bool cef = false;
+    std::string syslog;
+};
+void list_alerts(const AlertsOptions& options);
+
+struct ExplainOptions : HistoryOptions {
+    std::string id;
+};
+void explain(const ExplainOptions& options);
+
+struct SuggestOptions : HistoryOptions {
+    std::vector<std::string> ids;
+    bool similar = false;
+    std::string reason;
+    unsigned days = 90;
+};
+void suggest_exception(const SuggestOptions& options);
+
 struct ProfileOptions {
     std::string file;
     std::string folder = default_profiles;

@@ -1,18 +1,15 @@
 #include <csignal>
 #include <cstring>
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "cli/commands.hpp"
+#include "cli/terminal.hpp"
 #include "image/pe.hpp"
 #include "xen/memory_file.hpp"
 
 namespace vesper {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr size_t image_limit = size_t{1} << 30;
 
@@ -20,15 +17,8 @@ std::string hex(uint64_t number) {
     return fmt::format("{:#x}", number);
 }
 
-// A guest's string, safe for a terminal, with its backslashes left single.
 std::string shown(const Json& text) {
-    const std::string quoted = fmt::format("{:?}", text.get<std::string>());
-    std::string result;
-    for (size_t i = 1; i + 1 < quoted.size(); i++) {
-        result += quoted[i];
-        i += quoted[i] == '\\' && quoted[i + 1] == '\\' ? 1 : 0;
-    }
-    return result;
+    return printable(text_of(text));
 }
 
 void add_regions(const System& system, SpaceId space, Json& process) {
@@ -184,8 +174,7 @@ void inspect(const InspectOptions& options) {
         report = survey_image(options.image);
     }
     if (options.json) {
-        fmt::print("{}\n",
-                   report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+        print_json(report);
     } else if (options.image.empty()) {
         print_processes(report);
     } else {

@@ -4,27 +4,136 @@
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "policy/policy.hpp"
 
 namespace vesper {
 namespace {
 
+constexpr const char* exit_codes = "Exit status: 0 if all is well; 1 if the command failed; 2 for "
+                                   "a bad command line; 3 if it ran, "
+                                   "and found something wrong.";
+
+Finding finding = Finding::good;
+
+// A command that calls `action` with its options.
+template <class Options>
+struct Command {
+    template <class Result>
+    Command(CLI::App& parent, const char* name, const char* summary,
+            Result (*action)(const Options&))
+        : app(parent.add_subcommand(name, summary)) {
+        app->callback([action, options = options] {
+            if constexpr (std::is_void_v<Result>) {
+                action(*options);
+            } else {
+                finding = action(*options);
+            }
+        });
+    }
+
+    CLI::App* operator->() const { return app; }
+    const Command& with_json() const {
+        app->add_flag("--json", options->json, "Print JSON");
+        return *this;
+    }
+    const Command& with_socket() const {
+        app->add_option("--socket", options->socket, "Where vesperd listens")
+            ->envname("VESPER_SOCKET")
+            ->capture_default_str();
+        return *this;
+    }
+    const Command& with_history() const {
+        app->add_option("--alerts", options->files,
+                        "Read this file of alerts, and need no vesperd; may be repeated")
+            ->allow_extra_args(false);
+        return with_socket().with_json();
+    }
+
+    CLI::App* app;
+    std::shared_ptr<Options> options = std::make_shared<Options>();
+};
+
+void add_status_commands(CLI::App& app) {
+    const Command check(app, "doctor",
+                        "Check the host and its guests, and say how to fix each fault", doctor);
+    check->add_option("--policy", check.options->policy,
+                      "Check only the guests that this covers; default: vesperd's, or else all");
+    check->add_option("--state", check.options->state, "vesperd's folder of journals")
+        ->capture_default_str();
+    check.with_socket().with_json();
+
+    constexpr const char* guest_help =
+        "Only the guest with this name or UUID, and each of its processes";
+    const Command status(app, "status", "Show each guest as protected, degraded or unprotected",
+                         show_status);
+    status->add_option("GUEST", status.options->guest, guest_help);
+    status.with_socket().with_json();
+
+    const Command top(app, "top", "The same, again and again, with the busiest guests first",
+                      show_top);
+    top->add_option("GUEST", top.options->guest, guest_help);
+    top->add_option("-d,--interval", top.options->interval, "Seconds between updates")
+        ->check(CLI::Range(0.1, 3600.0).description(""))
+        ->capture_default_str();
+    top->add_option("-n,--count", top.options->count, "End after this many");
+    top.with_socket().with_json();
+
+    Command(app, "metrics", "Print the Prometheus metrics", show_metrics).with_socket();
+}
+
 void add_policy_commands(CLI::App& app) {
-    CLI::App* policy = app.add_subcommand("policy", "Work with policies")->require_subcommand(1);
-    CLI::App* check = policy->add_subcommand("check", "Exit 0 only if a policy is valid");
-    CLI::Option* file = check->add_option("FILE", "The YAML policy")->required();
-    check->callback([file] {
-        const auto path = file->as<std::string>();
-        const Policy rules = load_policy(path);
-        for (const App& rule : rules.apps) {
-            fmt::print("{:?}: exploit {}, injection {}, hooks {}, jit {}\n", rule.name,
-                       name_of(rule.action(Protection::exploit)),
-                       name_of(rule.action(Protection::injection)),
-                       name_of(rule.action(Protection::hooks)), rule.jit ? "allow" : "deny");
-        }
-        fmt::print("The policy is valid{}.\n", rules.apps.empty() ? ", and protects nothing" : "");
-    });
+    CLI::App& policy = *app.add_subcommand("policy", "Work with policies")->require_subcommand(1);
+    const Command check(policy, "check", "Exit 0 only if a policy is valid; needs no Xen",
+                        check_policy);
+    check.with_json()->add_option("FILE", check.options->file, "The YAML policy")->required();
+
+    const Command apply(policy, "apply", "Put a policy in force, in running processes too",
+                        apply_policy);
+    apply->add_option("FILE", apply.options->file,
+                      "Replaces vesperd's policy file, which is kept as .previous; default: read "
+                      "that file again");
+    apply.with_socket().with_json();
+
+    const Command show(policy, "show", "Show the policy in force, and each exception's hits",
+                       show_policy);
+    show->add_option("NAME", show.options->file, "Print this shipped policy instead");
+    show.with_socket().with_json();
+
+    const Command test(policy, "test", "Replay recorded alerts against a policy", test_policy);
+    test.with_history()->add_option("FILE", test.options->policy, "The YAML policy")->required();
+}
+
+void add_alert_commands(CLI::App& app) {
+    const Command list(app, "alerts", "List the latest alerts", list_alerts);
+    list.with_history();
+    list->add_flag("-f,--follow", list.options->follow, "Go on to print each new one")
+        ->excludes("--alerts");
+    list->add_option("-n,--count", list.options->count, "How many")
+        ->check(CLI::NonNegativeNumber.description(""))
+        ->capture_default_str();
+    list->add_option("--guest", list.options->guest, "Only those of this name or UUID");
+    list->add_flag("--cef", list.options->cef, "Print CEF")->excludes("--json");
+    list->add_option("--syslog", list.options->syslog,
+                     "Also send them here, as vesperd's --syslog does, to make up for an outage");
+
+    constexpr const char* id_help = "An alert's id, or its first six digits or more";
+    const Command one(app, "explain", "Show an alert's source and target, with their code",
+                      explain);
+    one.with_history()->add_option("ID", one.options->id, id_help)->required();
+
+    CLI::App& exception =
+        *app.add_subcommand("exception", "Work with exceptions")->require_subcommand(1);
+    const Command suggest(exception, "suggest",
+                          "Print the narrowest YAML that allows an alert's act", suggest_exception);
+    suggest.with_history()->add_option("ID", suggest.options->ids, id_help)->required();
+    suggest->add_flag("--similar", suggest.options->similar,
+                      "Also allow all recorded alerts with the same source and target module");
+    suggest->add_option("--reason", suggest.options->reason, "Why it is harmless, or a ticket");
+    suggest->add_option("--days", suggest.options->days, "How long it is to last")
+        ->check(CLI::Range(0, 36500).description(""))
+        ->capture_default_str();
 }
 
 void add_profile_commands(CLI::App& app) {
@@ -83,7 +192,10 @@ int run(int argc, char** argv) {
     CLI::App app("Vesper protects applications in Xen guests, from outside the guest.", "vesper");
     app.set_version_flag("--version", VESPER_VERSION);
     app.require_subcommand(1);
+    app.footer(exit_codes);
+    add_status_commands(app);
     add_policy_commands(app);
+    add_alert_commands(app);
     add_profile_commands(app);
     add_inspect_command(app);
     add_recover_command(app);
@@ -92,7 +204,10 @@ int run(int argc, char** argv) {
     } catch (const CLI::ParseError& error) {
         return app.exit(error) == 0 ? 0 : 2;
     }
-    return 0;
+    if (std::fflush(stdout) != 0) {
+        throw Error("cannot write the output: {}", std::strerror(errno));
+    }
+    return int(finding);
 }
 
 } // namespace
@@ -102,7 +217,7 @@ int main(int argc, char** argv) {
     try {
         return vesper::run(argc, argv);
     } catch (const std::exception& error) {
-        std::fprintf(stderr, "vesper: %s\n", error.what());
+        std::fprintf(stderr, "vesper: %s\n", vesper::printable(error.what()).c_str());
         return 1;
     }
 }

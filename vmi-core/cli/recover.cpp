@@ -50,7 +50,7 @@ void recover_guests(const RecoverOptions& options) {
                 recover_one(host, guest, options.state);
             }
         } catch (const Error& error) {
-            failures += fmt::format("\n  {}", error.what());
+            failures += fmt::format(" {}.", error.what());
         }
     }
     if (!failures.empty()) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/sockets.hpp"
 
 namespace vesper {
 namespace {
@@ -51,23 +52,23 @@ void Link::become_supervisor() {
     close(std::exchange(other_, -1));
 }
 
-bool Link::send(Kind kind, std::string_view text) const {
-    const std::string message = char(kind) + std::string(text);
-    return ::send(own_, message.data(), message.size(), MSG_NOSIGNAL) >= 0;
+bool Link::send(Kind kind, std::string_view text, std::string_view body) const {
+    return send_message(own_, char(kind) + std::string(text), body);
 }
 
-bool Link::receive(const std::function<void(Kind, std::string)>& take) const {
+bool Link::receive(const Taker& take) const {
     for (int i = 0; i < batch; i++) {
-        const ssize_t size = recv(own_, nullptr, 0, MSG_PEEK | MSG_TRUNC);
-        if (size <= 0) {
-            return size < 0 && errno == EAGAIN;
+        auto message = receive_message(own_);
+        if (!message) {
+            // A worker that ends without reading all of ours causes one error, before its last
+            // words.
+            return errno == EAGAIN || errno == ECONNRESET;
         }
-        std::string message(size, '\0');
-        recv(own_, message.data(), message.size(), 0);
-        if (uint8_t(message[0]) <= uint8_t(Kind::wake)) {
-            take(Kind(message[0]), message.substr(1));
-        } else if (const size_t end = message.find_last_not_of('\n'); end != std::string::npos) {
-            take(Kind::log, message.substr(0, end + 1));
+        const std::string& head = message->head;
+        if (uint8_t(head[0]) <= uint8_t(Kind::policy)) {
+            take(Kind(head[0]), head.substr(1), std::move(message->body));
+        } else if (const size_t end = head.find_last_not_of('\n'); end != std::string::npos) {
+            take(Kind::log, head.substr(0, end + 1), {});
         }
     }
     return true;

@@ -33,6 +33,7 @@ struct Vitals {
     std::atomic<Clock::time_point> attached_at{};
     std::atomic<bool> saw_boot = false;
 
+    std::atomic<uint64_t> generation = 0; // Of the policy that it has put in force.
     Counters counters;
     std::atomic<uint64_t> requests_served = 0;
 };
@@ -51,11 +52,20 @@ public:
     void become_supervisor();
     int descriptor() const { return own_; }
 
-    enum class Kind : char { alert, log, wake };
+    enum class Kind : char {
+        alert,
+        log,
+        wake,
+        hits,   // Lines of an exception's id and a count.
+        report, // Asks a worker for its processes, and brings them back in the body.
+        policy, // To a worker: the generation, with the policy in the body.
+    };
     // Returns false if there is no room.
-    bool send(Kind kind, std::string_view text = {}) const;
-    // Takes some of what is waiting. Returns false once the worker has gone and nothing is left.
-    bool receive(const std::function<void(Kind, std::string)>& take) const;
+    bool send(Kind kind, std::string_view text = {}, std::string_view body = {}) const;
+    using Taker = std::function<void(Kind, std::string text, std::string body)>;
+    // Takes some of what is waiting. Returns false once the other side has gone and nothing is
+    // left.
+    bool receive(const Taker& take) const;
 
 private:
     Vitals* vitals_;

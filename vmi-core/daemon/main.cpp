@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -13,21 +14,26 @@ struct Options {
     std::string guest;
     std::string policy;
     std::string profile = default_profiles;
-    std::string alerts = "-";
-    std::string counters;
+    Output::Places output;
+    std::string metrics;
+    std::string socket;
     std::string state = default_state;
     std::string agent = "on";
+    bool enable_altp2m = false;
     unsigned deadline = 5;
     int verbosity = 0;
 };
 
 bool supervise(const Options& options) {
     Settings settings{.policy = load_policy(options.policy),
+                      .policy_path = std::filesystem::absolute(options.policy),
                       .profiles = Profiles(options.profile),
                       .state = options.state,
                       .agent = options.agent == "on",
+                      .enable_altp2m = options.enable_altp2m,
                       .deadline = std::chrono::seconds(options.deadline)};
-    const int alerts = open_alert_file(options.alerts);
+    const Signals signals; // Before there are threads, so that they block them too.
+    Output output(options.output);
     const Host host;
     if (!options.guest.empty()) {
         const DomainInfo guest = host.find(options.guest);
@@ -39,9 +45,8 @@ bool supervise(const Options& options) {
         settings.only = guest.id;
     }
     sweep_journals(host, settings.state);
-    const Signals signals; // Before there are threads, so that they block them too.
-    Output output(alerts, options.counters);
-    return Supervisor(host, settings, signals, output).run();
+    Desk desk(options.socket.empty() ? socket_in(options.state) : options.socket, options.metrics);
+    return Supervisor(host, settings, signals, output, desk).run();
 }
 
 int run(int argc, char** argv) {
@@ -49,6 +54,7 @@ int run(int argc, char** argv) {
     CLI::App app("Protects the programs that a policy names, in Xen guests, from outside them.\n"
                  "SIGTERM or Ctrl-C detaches and leaves the guests as they were.",
                  "vesperd");
+    app.footer("Exit status: 0 after detaching; 2 for a bad command line; 1 for anything else.");
     app.set_version_flag("--version", VESPER_VERSION);
     app.add_option("--policy", options.policy, "The YAML policy")->required();
     app.add_option("--guest", options.guest,
@@ -57,8 +63,15 @@ int run(int argc, char** argv) {
     app.add_option("--profile", options.profile,
                    "A folder of imported profiles, or the ISF profile of the guests' kernel")
         ->capture_default_str();
-    app.add_option("--alerts", options.alerts, "Append alerts here, not to standard output");
-    app.add_option("--counters", options.counters,
+    app.add_option("--alerts", options.output.alerts, "Append alerts here, not to standard output");
+    app.add_option(
+        "--syslog", options.output.syslog,
+        "Also send alerts, as CEF, to udp://HOST[:PORT], tcp://HOST[:PORT] or a socket's path");
+    app.add_option("--metrics", options.metrics,
+                   "Serve Prometheus metrics at [HOST:]PORT; the host defaults to 127.0.0.1");
+    app.add_option("--socket", options.socket,
+                   "Where `vesper` reaches it; default: vesperd.sock in the --state folder");
+    app.add_option("--counters", options.output.counters,
                    "Write counters here when a guest is attached or let go, and on SIGUSR1");
     app.add_option("--state", options.state, "The folder of journals")->capture_default_str();
     app.add_option("--deadline", options.deadline,
@@ -68,6 +81,8 @@ int run(int argc, char** argv) {
     app.add_option("--agent", options.agent, "Filter page-table writes inside the guest")
         ->check(CLI::IsMember({"on", "off"}))
         ->capture_default_str();
+    app.add_flag("--enable-altp2m", options.enable_altp2m,
+                 "Turn altp2m on in covered guests that have it off, as on XenServer they all do");
     app.add_flag("-v,--verbose", options.verbosity, "Log each process; twice, each event");
     try {
         app.parse(argc, argv);

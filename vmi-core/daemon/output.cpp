@@ -1,22 +1,25 @@
 #include "daemon/output.hpp"
 
 #include <cerrno>
+#include <charconv>
 #include <cstring>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <filesystem>
 
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/text.hpp"
+#include "report/syslog.hpp"
 
 namespace vesper {
 namespace {
 
+constexpr size_t recent_limit = 4 << 20;
+
 std::string log_line(std::string_view level, std::string_view text) {
-    return fmt::format("vesperd: {}: {}", level, text);
+    return fmt::format("vesperd: {}: {}", level, printable(text));
 }
 
 class LogSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
@@ -36,10 +39,35 @@ private:
 
 // For the spools' threads, which must hold no lock of spdlog's when a worker is forked.
 auto complaint_to(const std::shared_ptr<Spool>& log) {
-    return [log = std::weak_ptr(log), source = Output::new_source()](std::string_view text) {
+    return [log = std::weak_ptr(log), source = Output::new_source()](std::string_view text,
+                                                                     const char* level = "error") {
         if (const auto spool = log.lock()) {
-            spool->push(source, log_line("error", text));
+            spool->push(source, log_line(level, text));
         }
+    };
+}
+
+// It waits for a collector that is down, while its spool fills.
+Spool::Sink syslog_writer(const std::string& target,
+                          const std::shared_ptr<std::atomic<bool>>& failing,
+                          const std::shared_ptr<Spool>& log) {
+    return [syslog = std::make_shared<Syslog>(target), failing,
+            complain = complaint_to(log)](const std::string& line) {
+        const auto record = read_record(line);
+        while (record) {
+            try {
+                syslog->send(*record);
+                *failing = false;
+                return true;
+            } catch (const Error& error) {
+                if (!failing->exchange(true)) {
+                    complain(fmt::format("{}; alerts for it are being kept", error.what()),
+                             "warning");
+                }
+                std::this_thread::sleep_for(std::chrono::seconds(1));
+            }
+        }
+        return false;
     };
 }
 
@@ -49,9 +77,10 @@ void send_log_to(std::function<void(const std::string&)> take) {
     spdlog::default_logger()->sinks() = {std::make_shared<LogSink>(std::move(take))};
 }
 
-Output::Output(int alerts, std::string counters)
+Output::Output(const Places& places)
     : log_(std::make_shared<Spool>(line_writer(STDERR_FILENO))),
-      alerts_([write = line_writer(alerts),
+      alerts_([write =
+                   places.alerts == "-" ? line_writer(STDOUT_FILENO) : file_writer(places.alerts),
                complain = complaint_to(log_)](const std::string& line) {
           const bool written = write(line);
           if (!written) {
@@ -59,17 +88,24 @@ Output::Output(int alerts, std::string counters)
           }
           return written;
       }),
-      counters_(
-          [path = std::move(counters), complain = complaint_to(log_)](const std::string& json) {
-              try {
-                  if (!path.empty()) {
-                      replace_file(path, json);
-                  }
-              } catch (const Error& error) {
-                  complain(error.what());
+      counters_([path = places.counters, complain = complaint_to(log_)](const std::string& json) {
+          try {
+              if (!path.empty()) {
+                  replace_file(path, json);
               }
-              return true;
-          }) {
+          } catch (const Error& error) {
+              complain(error.what());
+          }
+          return true;
+      }) {
+    if (std::error_code ignored;
+        places.alerts != "-" && std::filesystem::is_regular_file(places.alerts, ignored)) {
+        status_.alert_file = std::filesystem::canonical(places.alerts, ignored);
+    }
+    status_.syslog = places.syslog;
+    if (!places.syslog.empty()) {
+        syslog_.emplace(syslog_writer(places.syslog, syslog_failing_, log_));
+    }
     send_log_to([this, source = new_source()](const std::string& line) { log(source, line); });
 }
 
@@ -77,14 +113,38 @@ Output::~Output() {
     send_log_to(line_writer(STDERR_FILENO));
 }
 
-int open_alert_file(const std::string& path) {
-    const int file = path == "-" ? STDOUT_FILENO
-                                 : open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
-                                        S_IRUSR | S_IWUSR | S_IRGRP);
-    if (file < 0) {
-        throw Error("{}: cannot write alerts there: {}", path, std::strerror(errno));
+void Output::alert(const AlertSource& source, std::string line) {
+    forward(source, line);
+    alerts_.push(source.file, line);
+    recent_size_ += line.size();
+    recent_.push_back(std::move(line));
+    next_number_++;
+    for (; recent_size_ > recent_limit; recent_.pop_front()) {
+        recent_size_ -= recent_.front().size();
     }
-    return file;
+}
+
+void Output::forward(const AlertSource& source, std::string line) {
+    if (syslog_) {
+        syslog_->push(source.syslog, std::move(line));
+    }
+}
+
+std::string Output::alerts_since(std::string_view bookmark) const {
+    uint64_t number = 0;
+    std::from_chars(bookmark.begin(), bookmark.end(), number);
+    const size_t count = std::min<uint64_t>(next_number_ - number, recent_.size());
+    std::string text = fmt::format("{}\n", next_number_);
+    for (auto line = recent_.end() - ptrdiff_t(count); line != recent_.end(); ++line) {
+        text += *line + '\n';
+    }
+    return text;
+}
+
+HostStatus Output::status() const {
+    HostStatus status = status_;
+    status.syslog_failing = *syslog_failing_;
+    return status;
 }
 
 } // namespace vesper

@@ -14,9 +14,12 @@ using Clock = std::chrono::steady_clock;
 
 struct Settings {
     Policy policy;
+    uint64_t generation = 0; // How many policies have been applied since the first.
+    std::string policy_path;
     Profiles profiles;
     std::string state;
     bool agent = true;
+    bool enable_altp2m = false;
     Clock::duration deadline;
     // If set, only this domain is protected, and to fail is to exit.
     std::optional<uint32_t> only;

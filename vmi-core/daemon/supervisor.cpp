@@ -33,6 +33,7 @@ bool Supervisor::run() {
             sweep_journals(host_, settings_.state);
             counters_wanted_ = !settings_.only;
         }
+        finish_calls();
         if (wards_.empty() && (stopping_ || settings_.only)) {
             break;
         }
@@ -45,6 +46,7 @@ void Supervisor::wait() {
     for (const auto& [domain, ward] : wards_) {
         waits.push_back({ward.descriptor(), POLLIN, 0});
     }
+    desk_.add_waits(waits);
     poll(waits.data(), waits.size(), scan_interval.count());
     while (const int number = waits[0].revents != 0 ? signals_.take() : 0) {
         take_signal(number);
@@ -53,13 +55,18 @@ void Supervisor::wait() {
     auto result = waits.begin();
     for (auto& [domain, ward] : wards_) {
         if ((++result)->revents != 0) {
-            ward.serve();
+            ward.serve(hits_);
             hung_up = hung_up || (result->revents & POLLHUP) != 0;
         }
     }
     // Why a worker ended depends on what has become of its guest.
     if (hung_up || Clock::now() - last_scan_.value() >= scan_interval) {
         scan();
+    }
+    if (std::any_of(++result, waits.end(), [](const pollfd& one) { return one.revents != 0; })) {
+        for (Desk::Call& call : desk_.take_calls()) {
+            take_call(std::move(call));
+        }
     }
 }
 

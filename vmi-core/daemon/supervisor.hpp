@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "daemon/desk.hpp"
 #include "daemon/signals.hpp"
 #include "daemon/ward.hpp"
 
@@ -10,8 +11,9 @@ namespace vesper {
 // Follows the host's guests as they come and go, with a Ward for each that the policy covers.
 class Supervisor {
 public:
-    Supervisor(const Host& host, Settings& settings, const Signals& signals, Output& output)
-        : host_(host), settings_(settings), signals_(signals), output_(output) {}
+    Supervisor(const Host& host, Settings& settings, const Signals& signals, Output& output,
+               Desk& desk)
+        : host_(host), settings_(settings), signals_(signals), output_(output), desk_(desk) {}
 
     // Returns once it has been told to stop and every guest is let go: true if all went well.
     bool run();
@@ -23,10 +25,20 @@ private:
     void consider(const DomainInfo& guest, std::optional<Clock::time_point> appeared);
     void save_counters();
 
+    // requests.cpp
+    void take_call(Desk::Call call);
+    void apply(Policy policy);
+    void finish_calls();
+    HostStatus status() const;
+
     const Host& host_;
     Settings& settings_;
     const Signals& signals_;
     Output& output_;
+    Desk& desk_;
+    std::list<Desk::Call> calls_; // That wait for workers.
+    Hits hits_;
+    WallTime policy_applied_ = std::chrono::system_clock::now();
     std::map<uint32_t, DomainInfo> guests_; // By domain, as are the next two.
     std::map<uint32_t, Ward> wards_;
     std::map<uint32_t, Clock::time_point> passed_over_;

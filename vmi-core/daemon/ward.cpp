@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <sstream>
 #include <sys/wait.h>
 
 #include <spdlog/spdlog.h>
@@ -46,6 +47,7 @@ void Ward::start(Job job) {
     try {
         worker_ = start_worker(settings_, guest_, job, link_.emplace());
         hung_up_ = false;
+        generation_sent_ = settings_.generation;
         beats_ = 0;
         silent_for_ = {};
         news_ = !settings_.only;
@@ -57,14 +59,55 @@ void Ward::start(Job job) {
     }
 }
 
-void Ward::serve() {
-    hung_up_ = !link_->receive([this](Link::Kind kind, std::string text) {
+void Ward::serve(Hits& hits) {
+    hung_up_ = !link_->receive([&](Link::Kind kind, std::string text, std::string body) {
         if (kind == Link::Kind::alert) {
-            output_.alert(alerts_, std::move(text));
+            raise(alerts_, std::move(text));
         } else if (kind == Link::Kind::log) {
             output_.log(log_, std::move(text));
+        } else if (kind == Link::Kind::hits) {
+            std::istringstream lines(text);
+            std::string id;
+            for (uint64_t count = 0; lines >> id >> count;) {
+                hits[id] += count;
+            }
+        } else if (kind == Link::Kind::report) {
+            processes_ = std::move(body);
+            owes_report_ = false;
         }
     });
+}
+
+void Ward::raise(const Output::AlertSource& source, std::string line) {
+    if (const auto record = read_record(line)) {
+        tally_.count(*record);
+        if (&source == &alerts_ && record->action == "degraded") {
+            tally_.trouble(record->reason);
+        }
+    }
+    output_.alert(source, std::move(line));
+}
+
+// One at a time, since each is larger than we would want a stalled worker to have queued.
+void Ward::pass_policy_on() {
+    if (generation_sent_ != settings_.generation && job_ == Job::protect &&
+        link_->vitals().generation == generation_sent_ &&
+        link_->send(Link::Kind::policy, std::to_string(settings_.generation),
+                    pack_policy(settings_.policy))) {
+        generation_sent_ = settings_.generation;
+    }
+}
+
+bool Ward::is_behind() const {
+    if (job_ != Job::protect) {
+        return !finished_;
+    }
+    return link_ && (link_->vitals().generation != settings_.generation ||
+                     (!protecting_ && link_->vitals().phase != Phase::booting));
+}
+
+void Ward::ask_for_report() {
+    owes_report_ = protecting_ && link_->send(Link::Kind::report);
 }
 
 void Ward::tick(const DomainInfo* guest) {
@@ -73,6 +116,7 @@ void Ward::tick(const DomainInfo* guest) {
     const auto passed = std::min<Clock::duration>(now - std::exchange(last_tick_, now), 1s);
     if (link_) {
         watch_worker(passed);
+        pass_policy_on();
     }
     if (link_ && hung_up_) {
         on_exit(guest);
@@ -117,6 +161,9 @@ void Ward::watch_worker(Clock::duration passed) {
     if (protecting_ && Clock::now() - vitals.attached_at.load() > longest_delay) {
         strikes_ = 0;
     }
+    if (protecting_) {
+        tally_.sample(vitals.counters);
+    }
     const uint64_t beats = vitals.beats;
     silent_for_ = std::exchange(beats_, beats) == beats ? silent_for_ + passed : Clock::duration{};
     if (silent_for_ >= settings_.deadline) {
@@ -131,7 +178,7 @@ void Ward::on_attached() {
     }
     if (gap_ && !(gap_->unless_booting && vitals.saw_boot)) {
         const auto length = vitals.attached_at.load() - gap_->since;
-        output_.alert(own_alerts_, resumption_to_ecs(name_, gap_->cause, length, wall_time()));
+        raise(own_alerts_, resumption_to_ecs(name_, gap_->cause, length, wall_time()));
     }
     gap_.reset();
     reason_.clear();
@@ -181,12 +228,13 @@ void Ward::on_exit(const DomainInfo* guest) {
     link_.reset();
     worker_ = 0;
     protecting_ = false;
+    processes_.clear();
     served_before_request_.reset();
 }
 
 void Ward::lose(const std::string& cause, Clock::time_point since, bool our_fault) {
     spdlog::warn("guest {}: {}", name_.name, cause);
-    output_.alert(own_alerts_, gap_to_ecs(name_, cause, wall_time()));
+    raise(own_alerts_, gap_to_ecs(name_, cause, wall_time()));
     if (!gap_ || gap_->unless_booting) {
         gap_ = {gap_ ? gap_->since : since, cause};
     }
@@ -200,7 +248,7 @@ void Ward::lose(const std::string& cause, Clock::time_point since, bool our_faul
 void Ward::refuse(const std::string& reason) {
     if (std::exchange(reason_, reason) != reason) {
         spdlog::error("{}", reason);
-        output_.alert(own_alerts_, gap_to_ecs(name_, reason, wall_time()));
+        raise(own_alerts_, gap_to_ecs(name_, reason, wall_time()));
     }
     if (!gap_ || gap_->unless_booting) {
         gap_ = {Clock::now(), reason};
@@ -212,13 +260,33 @@ void Ward::refuse(const std::string& reason) {
     }
 }
 
+uint64_t Ward::dropped_from_file() const {
+    return (protecting_ ? link_->vitals().counters.alerts_dropped : 0) + dropped_by_workers_ +
+           alerts_.file->dropped + own_alerts_.file->dropped;
+}
+
+uint64_t Ward::dropped_from_syslog() const {
+    return alerts_.syslog->dropped + own_alerts_.syslog->dropped;
+}
+
+// Each output is told of its loss once it flows again.
 void Ward::report_drops() {
-    const uint64_t dropped = status().counters.alerts_dropped;
-    const bool flowing = alerts_->queued == 0 && own_alerts_->queued == 0;
-    if (dropped > drops_reported_ && flowing && Clock::now() >= next_drop_report_) {
-        output_.alert(own_alerts_, loss_to_ecs(name_, Loss::dropped, dropped, wall_time()));
-        drops_reported_ = dropped;
+    if (Clock::now() < next_drop_report_) {
+        return;
+    }
+    const auto notice = [&](uint64_t dropped) {
+        tally_.trouble("some of its alerts were lost");
         next_drop_report_ = Clock::now() + AlertLog::window;
+        return loss_to_ecs(name_, Loss::dropped, dropped, wall_time());
+    };
+    if (const uint64_t dropped = dropped_from_file();
+        dropped > drops_reported_ && alerts_.file->queued + own_alerts_.file->queued == 0) {
+        raise(own_alerts_, notice(drops_reported_ = dropped));
+    }
+    if (const uint64_t dropped = dropped_from_syslog();
+        dropped > syslog_drops_reported_ &&
+        alerts_.syslog->queued + own_alerts_.syslog->queued == 0) {
+        output_.forward(own_alerts_, notice(syslog_drops_reported_ = dropped));
     }
 }
 
@@ -242,9 +310,33 @@ void Ward::stop() {
 }
 
 GuestStatus Ward::status() const {
-    Counters counters = protecting_ ? link_->vitals().counters : counters_;
-    counters.alerts_dropped += dropped_by_workers_ + alerts_->dropped + own_alerts_->dropped;
-    return {name_.name, name_.uuid, protecting_, reason_, worker_, restarts_, counters};
+    GuestStatus status{.name = name_.name,
+                       .uuid = name_.uuid,
+                       .covered = settings_.policy.covers(name_.name, name_.uuid),
+                       .policy_current = !is_behind(),
+                       .state = protecting_ ? GuestState::whole : GuestState::unprotected,
+                       .reason = reason_,
+                       .worker = worker_,
+                       .restarts = restarts_,
+                       .counters = protecting_ ? link_->vitals().counters : counters_,
+                       .syslog_dropped = dropped_from_syslog(),
+                       .processes = processes_};
+    status.counters.alerts_dropped = dropped_from_file();
+    tally_.add_to(status);
+    const auto degrade = [&](bool holds, std::string reason) {
+        if (holds && status.state == GuestState::whole) {
+            status.state = GuestState::degraded;
+            status.reason = std::move(reason);
+        }
+    };
+    degrade(status.counters.processes_degraded > 0,
+            fmt::format("{} of its processes lack some or all of their protection",
+                        status.counters.processes_degraded));
+    degrade(status.counters.alerts_dropped > drops_reported_ ||
+                status.syslog_dropped > syslog_drops_reported_,
+            "its alerts are being lost");
+    degrade(is_behind(), "the policy has not reached it yet");
+    return status;
 }
 
 } // namespace vesper

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "daemon/output.hpp"
+#include "daemon/tally.hpp"
 #include "daemon/worker.hpp"
-#include "report/alerts.hpp"
 
 namespace vesper {
 
@@ -17,7 +17,7 @@ public:
 
     // Call serve() when this is readable. It is -1 while there is no worker.
     int descriptor() const { return link_ ? link_->descriptor() : -1; }
-    void serve();
+    void serve(Hits& hits);
     // Call a few times a second, and after serve(). `guest` is null once the domain has gone.
     void tick(const DomainInfo* guest);
 
@@ -25,6 +25,12 @@ public:
     void request(int signal);
     bool awaiting_reply() const;
     void stop();
+    // Has the worker bring status() up to date.
+    void ask_for_report();
+    bool owes_report() const { return protecting_ && owes_report_; }
+    // Whether the policy has yet to reach the guest, and we are at work on that.
+    bool is_behind() const;
+    const GuestName& name() const { return name_; }
 
     // It has no worker, and will start none.
     bool finished() const { return finished_; }
@@ -41,6 +47,10 @@ private:
     void on_exit(const DomainInfo* guest);
     void lose(const std::string& cause, Clock::time_point since, bool our_fault);
     void refuse(const std::string& reason);
+    void raise(const Output::AlertSource& source, std::string line);
+    void pass_policy_on();
+    uint64_t dropped_from_file() const;
+    uint64_t dropped_from_syslog() const;
     void report_drops();
     bool dirty() const;
 
@@ -54,6 +64,7 @@ private:
     pid_t worker_ = 0;
     bool hung_up_ = false;
     bool protecting_ = false;
+    uint64_t generation_sent_ = 0;
     uint64_t beats_ = 0;
     Clock::duration silent_for_{};
     Clock::time_point last_tick_ = Clock::now();
@@ -76,11 +87,15 @@ private:
     bool news_ = false;
 
     Counters counters_;
+    Tally tally_;
+    std::string processes_;
+    bool owes_report_ = false;
     Output::Source log_ = Output::new_source();
-    Output::Source alerts_ = Output::new_source();
-    Output::Source own_alerts_ = Output::new_source(); // A flood must not crowd these out.
-    uint64_t dropped_by_workers_ = 0;                  // By those before the present one.
+    Output::AlertSource alerts_;
+    Output::AlertSource own_alerts_;  // A flood must not crowd these out.
+    uint64_t dropped_by_workers_ = 0; // By those before the present one.
     uint64_t drops_reported_ = 0;
+    uint64_t syslog_drops_reported_ = 0;
     Clock::time_point next_drop_report_;
 };
 

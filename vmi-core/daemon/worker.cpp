@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <future>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -43,6 +44,10 @@ private:
     std::optional<Phase> attach(GuestMemory& memory, std::optional<Session>& session);
     Phase serve(Session& session);
     std::optional<Phase> wait(Session* session);
+    void take_messages(Session* session);
+    void follow_policy(Session* session);
+    void notice_expiry(Session& session);
+    void publish(Session& session);
     void check_self(Session& session);
     void note_protected();
 
@@ -56,6 +61,12 @@ private:
     std::optional<Notices> notices_;
     GuestName name_;
     AlertLog alerts_;
+    Hits unsent_hits_;
+    bool supervised_ = true;
+    // A large policy takes a while to read, and vCPUs must not wait for that.
+    std::future<Policy> next_policy_;
+    uint64_t next_generation_ = 0;
+    WallTime expiry_checked_ = std::chrono::system_clock::now();
 };
 
 // The worker of a supervisor that was killed may still be detaching.
@@ -82,6 +93,9 @@ Phase Worker::run(Job job) {
         return Phase::detached;
     }
     if (!inherited) {
+        if (settings_.enable_altp2m) {
+            domain_.enable_altp2m();
+        }
         domain_.require_altp2m();
     }
     GuestMemory memory(domain_);
@@ -99,7 +113,7 @@ Phase Worker::run(Job job) {
         return *end;
     }
     const Phase end = serve(*session);
-    vitals_.counters = session->counters();
+    publish(*session);
     alerts_.flush(name_);
     return end;
 }
@@ -153,7 +167,8 @@ Phase Worker::serve(Session& session) {
             }
             session.audit();
             alerts_.tick(name_);
-            vitals_.counters = session.counters();
+            notice_expiry(session);
+            publish(session);
             next_audit = Clock::now() + audit_interval;
         }
     }
@@ -168,10 +183,11 @@ void Worker::note_protected() {
 // Deals with whatever comes next, and returns how we are to end if it is time to.
 std::optional<Phase> Worker::wait(Session* session) {
     domain_.progress();
-    std::array<pollfd, 3> waits = {{{notices_->descriptor(), POLLIN, 0},
+    std::array<pollfd, 4> waits = {{{notices_->descriptor(), POLLIN, 0},
                                     {session != nullptr ? session->descriptor() : -1, POLLIN, 0},
-                                    {signals_.descriptor(), POLLIN, 0}}};
-    poll(waits.data(), waits.size(), beat_interval.count());
+                                    {signals_.descriptor(), POLLIN, 0},
+                                    {supervised_ ? link_.descriptor() : -1, POLLIN, 0}}};
+    poll(waits.data(), waits.size(), (next_policy_.valid() ? 10ms : beat_interval).count());
     if (waits[0].revents != 0) {
         const bool suspending = notices_->suspending();
         if (!domain_.running()) {
@@ -184,6 +200,10 @@ std::optional<Phase> Worker::wait(Session* session) {
     if (session != nullptr && waits[1].revents != 0) {
         session->serve();
     }
+    if (waits[3].revents != 0) {
+        take_messages(session);
+    }
+    follow_policy(session);
     const int signal = waits[2].revents != 0 ? signals_.take() : 0;
     if (Signals::means_stop(signal)) {
         return Phase::detached;
@@ -192,11 +212,66 @@ std::optional<Phase> Worker::wait(Session* session) {
         if (signal == SIGUSR2) {
             check_self(*session);
         }
-        vitals_.counters = session->counters();
+        publish(*session);
         vitals_.requests_served++;
         link_.send(Link::Kind::wake);
     }
     return std::nullopt;
+}
+
+void Worker::take_messages(Session* session) {
+    supervised_ = link_.receive([&](Link::Kind kind, const std::string& text, std::string body) {
+        if (kind == Link::Kind::policy) {
+            next_generation_ = std::stoull(text);
+            next_policy_ = std::async(std::launch::async,
+                                      [packed = std::move(body)] { return unpack_policy(packed); });
+        } else if (session != nullptr) {
+            publish(*session);
+            link_.send(Link::Kind::report, {}, to_json(session->processes()));
+        }
+    });
+}
+
+void Worker::follow_policy(Session* session) {
+    if (!next_policy_.valid() || next_policy_.wait_for(0s) != std::future_status::ready) {
+        return;
+    }
+    settings_.policy = next_policy_.get();
+    if (session != nullptr) {
+        session->reload(settings_.policy);
+        publish(*session);
+    }
+    vitals_.generation = next_generation_;
+    link_.send(Link::Kind::wake);
+}
+
+void Worker::notice_expiry(Session& session) {
+    const WallTime before = std::exchange(expiry_checked_, std::chrono::system_clock::now());
+    bool any = false;
+    for (const auto& exemption : session.policy().exemptions) {
+        if (exemption->expired(expiry_checked_) && !exemption->expired(before)) {
+            spdlog::warn("guest {}: the exception at {} has expired: {}", domain_.name(),
+                         exemption->origin, exemption->reason);
+            any = true;
+        }
+    }
+    if (any) {
+        session.reload(settings_.policy);
+    }
+}
+
+void Worker::publish(Session& session) {
+    vitals_.counters = session.counters();
+    for (const auto& [id, count] : session.take_hits()) {
+        unsent_hits_[id] += count;
+    }
+    std::string lines;
+    for (const auto& [id, count] : unsent_hits_) {
+        lines += fmt::format("{} {}\n", id, count);
+    }
+    if (!lines.empty() && link_.send(Link::Kind::hits, lines)) {
+        unsent_hits_.clear();
+    }
 }
 
 void Worker::check_self(Session& session) {
@@ -221,6 +296,7 @@ void work(Settings& settings, const DomainInfo& guest, Job job, Link& link) {
 
 pid_t start_worker(Settings& settings, const DomainInfo& guest, Job job, Link& link) {
     const pid_t supervisor = getpid();
+    link.vitals().generation = settings.generation;
     const pid_t worker = fork();
     if (worker < 0) {
         throw Error("cannot start a worker: {}", std::strerror(errno));

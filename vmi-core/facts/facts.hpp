@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +12,8 @@
 
 namespace vesper {
 
+using WallTime = std::chrono::system_clock::time_point;
+
 // An address space. All that share one are one process to us.
 using SpaceId = Number<struct AddressSpace>;
 
@@ -19,6 +22,7 @@ struct ProcessInfo {
     uint32_t pid = 0;
     std::string executable; // Empty if the guest has paged it out.
     std::string started_as; // The path that was run, if that was a link or a script.
+    uint32_t parent = 0;    // Its pid, if the profile tells.
 };
 
 // A file that can be mapped.
@@ -69,6 +73,18 @@ enum class Memory {
 enum class Protection { exploit, injection, hooks };
 enum class Action { allow, audit, block, kill }; // From mildest to harshest.
 
+// An address, and what is known to be there.
+struct Place {
+    Va address;
+    std::string module; // Empty if the address is in none.
+    uint64_t offset = 0;
+    // Each name of the export at or before it or, in an import table, of the import.
+    std::vector<std::string> symbols;
+    uint64_t symbol_offset = 0;
+    std::string code; // The first bytes there, if they are code.
+    bool wide = true; // Whether that is 64-bit code.
+};
+
 // Something that a protection may object to.
 struct Act {
     enum class Kind {
@@ -85,13 +101,19 @@ struct Act {
 
     Kind kind = Kind::execute;
     Memory memory = Memory::private_memory;
-    Va address;
-    std::string module; // Empty if the address is in none.
-    uint64_t module_offset = 0;
-    std::string symbol; // The export at or before the address, if that is known.
+    Place target;
+    uint64_t size = 0;   // Of a write. Zero if it is not known.
+    bool spills = false; // It also writes outside that module, or that kind of memory.
     std::optional<ProcessInfo> source;
-    Va instruction;
+    bool by_parent = false;
+    Place instruction;
+    Place caller; // Only if the instruction is in a helper that modules share, such as memcpy.
+    // Only for a change that may be older than our watch: the modules that could have made it.
+    std::optional<std::vector<std::string>> suspects;
+    std::optional<uint64_t> unread; // The part of the module's file that would name the target.
     bool can_be_dropped = true;
+
+    const Place& writer() const { return caller.module.empty() ? instruction : caller; }
 };
 
 struct Verdict {
@@ -99,14 +121,36 @@ struct Verdict {
     Action action;
 };
 
+// As policies and alerts spell them.
+template <size_t count>
+using Names = std::array<std::string_view, count>;
+constexpr Names<3> protection_names = {"exploit", "injection", "hooks"};
+constexpr Names<4> action_names = {"allow", "audit", "block", "kill"};
+constexpr Names<4> outcome_names = {"allowed", "audited", "blocked", "killed"};
+constexpr Names<9> act_names = {"execute",      "write",        "write_file",
+                                "replace_page", "write_remote", "set_registers",
+                                "start_thread", "queue_apc",    "map_section"};
+constexpr Names<9> memory_names = {"module_code",    "import_table",  "private_memory",
+                                   "stack",          "shared_memory", "file",
+                                   "rewritten_code", "registers",     "any"};
+
 constexpr std::string_view name_of(Protection protection) {
-    constexpr std::array names = {"exploit", "injection", "hooks"};
-    return names.at(size_t(protection));
+    return protection_names.at(size_t(protection));
+}
+constexpr std::string_view name_of(Action action) {
+    return action_names.at(size_t(action));
+}
+constexpr std::string_view name_of(Act::Kind kind) {
+    return act_names.at(size_t(kind));
+}
+constexpr std::string_view name_of(Memory memory) {
+    return memory_names.at(size_t(memory));
 }
 
-constexpr std::string_view name_of(Action action) {
-    constexpr std::array names = {"allow", "audit", "block", "kill"};
-    return names.at(size_t(action));
+constexpr Protection protection_against(Act::Kind kind) {
+    return kind == Act::Kind::execute        ? Protection::exploit
+           : kind >= Act::Kind::write_remote ? Protection::injection
+                                             : Protection::hooks;
 }
 
 } // namespace vesper

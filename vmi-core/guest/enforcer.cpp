@@ -7,8 +7,10 @@
 namespace vesper {
 
 Action Enforcer::decide(const App& app, const ProcessInfo& process, const Act& act) {
-    const Verdict verdict = judge(app, act);
-    if (verdict.action != Action::allow) {
+    const Ruling verdict = judge(app, act);
+    if (verdict.exemption != nullptr) {
+        hits_[verdict.exemption->id]++;
+    } else if (verdict.action != Action::allow) {
         alerts_.raise(guest_, {verdict, app.name, process, act});
     }
     return verdict.action;

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <utility>
+
 #include "os/system.hpp"
 #include "policy/policy.hpp"
 #include "report/alerts.hpp"
+#include "report/status.hpp"
 
 namespace vesper {
 
@@ -20,12 +23,15 @@ public:
     void finish(Event* event);
 
     void gap(std::string_view cause) { alerts_.raise_gap(guest_, cause); }
+    // Since this was last called.
+    Hits take_hits() { return std::exchange(hits_, {}); }
 
 private:
     System& system_;
     AlertLog& alerts_;
     GuestName guest_;
     std::vector<SpaceId> doomed_;
+    Hits hits_;
 };
 
 } // namespace vesper

@@ -17,6 +17,7 @@ constexpr auto cpus_unfit =
 // Protection is the same without the agent, so a guest that cannot have one is only told so.
 bool Session::open_gate(Va offered) {
     std::string cause;
+    gate_tried_ = true;
     try {
         const GateSite site = system_->gate_site(offered);
         if (site.lent_frame && rights_.allowed(*site.lent_frame) != Access::rwx) {
@@ -130,6 +131,7 @@ void Session::on_driver_call(Event& event) {
             agent_->disarm();
         } else {
             close_gate();
+            gate_tried_ = false;
         }
     }
     gpr[r8] = done ? VESPER_CALL_DONE : VESPER_CALL_REFUSED;

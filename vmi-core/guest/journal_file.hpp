@@ -8,6 +8,11 @@ namespace vesper {
 
 constexpr const char* default_state = "/run/vesper";
 
+// Where vesperd listens, unless it is told otherwise.
+inline std::string socket_in(const std::string& state) {
+    return state + "/vesperd.sock";
+}
+
 // One guest's journal, locked by this process. The file stays only if the guest is not yet clean.
 class JournalFile {
 public:

@@ -155,10 +155,14 @@ void Modules::withdraw(Module& module, uint64_t page) {
 void Modules::make_room(Account& asker, Resource resource, uint64_t amount) {
     if (!asker.has_room(resource, amount)) {
         asker.spend(modules_.size());
-        for (auto next = modules_.begin(); next != modules_.end();) {
-            if (const auto& [handle, module] = *next++; !is_loaded(module)) {
-                forget(handle);
-            }
+        forget_unused();
+    }
+}
+
+void Modules::forget_unused() {
+    for (auto next = modules_.begin(); next != modules_.end();) {
+        if (const auto& [handle, module] = *next++; !is_loaded(module)) {
+            forget(handle);
         }
     }
 }

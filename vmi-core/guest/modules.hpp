@@ -62,6 +62,8 @@ public:
     };
     std::optional<Owner> owner_of(Gfn frame) const;
 
+    // Lets go of those that no process has loaded.
+    void forget_unused();
     void clear();
 
 private:

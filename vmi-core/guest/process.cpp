@@ -1,6 +1,5 @@
 #include "guest/process.hpp"
 
-#include "image/pe.hpp"
 #include "memory/virtual_memory.hpp"
 #include "trap/faults.hpp"
 
@@ -10,16 +9,16 @@ namespace {
 // How often in a row a fetch may be sent back for want of facts. Memory pressure can evict a header
 // again before we read it, and each thread that runs the code counts.
 constexpr unsigned retry_limit = 256;
-constexpr uint64_t cost_of_alert = 1024;
 
 } // namespace
 
 Process::Process(const Services& services, ProcessInfo info, const App& app,
                  std::shared_ptr<Account> account, Charge place)
-    : guest_(services), info_(std::move(info)), app_(app), account_(std::move(account)),
+    : guest_(services), info_(std::move(info)), app_(&app), account_(std::move(account)),
       place_(std::move(place)), space_(services.mirror, *this, account_) {}
 
 void Process::start(Loader loader) {
+    met_running_ = loader == Loader::done;
     for (const Region& region : regions_in(user_range).value_or(std::vector<Region>{})) {
         mark_module(region, loader);
     }
@@ -43,6 +42,8 @@ void Process::start_as_fork_of(const Process& parent) {
         }
     }
     exposed_ = parent.exposed_;
+    met_running_ = parent.met_running_;
+    info_.started_as = parent.info_.started_as;
     for (const Span& span : marks_.within(user_range)) {
         // Another thread may have finished loading a library since the memory was copied.
         if (span.kind == Memory::import_table && !span.loaded->reprotected &&
@@ -69,6 +70,20 @@ void Process::watch_roots() {
     }
 }
 
+bool Process::follow(const App& app) {
+    if ((app.action(Protection::hooks) != Action::allow) != guards_hooks()) {
+        return false;
+    }
+    app_ = &app;
+    return true;
+}
+
+void Process::forget_verdicts() {
+    if (std::exchange(let_run_, false)) {
+        space_.revisit(user_range);
+    }
+}
+
 bool Process::is_loading(const Event& event, const Span& span, Va address) const {
     const auto writer = event.user_mode ? marks_.at(event.registers.rip) : std::nullopt;
     return guest_.system.is_loading(event, info_.space, span.loaded->module->file,
@@ -76,38 +91,23 @@ bool Process::is_loading(const Event& event, const Span& span, Va address) const
                                     writer ? writer->loaded->module->path : "");
 }
 
-Act Process::act_on(const Span& span, Va address, Act::Kind kind) const {
-    Act act;
-    act.kind = kind;
-    act.memory = span.kind;
-    act.address = address;
-    act.module = span.loaded->module->path;
-    act.module_offset = address - span.loaded->base;
-    account_->spend(cost_of_alert);
-    if (!account_->has_slack()) {
-        return act; // A module may have any number of exports.
-    }
-    try {
-        if (const auto pe = PeFile::open(
-                resident_file(guest_.system, guest_.memory, span.loaded->module->file))) {
-            act.symbol = pe->symbol_at(act.module_offset);
-        }
-    } catch (const NotResident&) { // NOLINT(bugprone-empty-catch): the alert does without.
-    }
-    return act;
-}
-
 std::optional<Act> Process::write_to_marks(const Event& event, Range range) {
+    const auto write_to = [&](const Span& span, Va address) {
+        Act act = act_on(span, address, Act::Kind::write);
+        act.size = range.size();
+        act.spills = address != range.begin || marks_.at(address).value().range.end < range.end;
+        return act;
+    };
     for (const Span& span : counted(marks_.within(range))) {
         const auto regions = regions_in(span.range);
         if (!regions) { // Or else splitting a module into enough pieces would open it.
-            return act_on(span, span.range.begin, Act::Kind::write);
+            return write_to(span, span.range.begin);
         }
         for (const Region& region : *regions) {
             const Va address = std::max(region.range.begin, span.range.begin);
             if (const auto live = live_span(address, region);
                 live && !(account_->may_work() && is_loading(event, *live, address))) {
-                return act_on(*live, address, Act::Kind::write);
+                return write_to(*live, address);
             }
         }
     }
@@ -137,11 +137,14 @@ bool Process::on_execute(Event& event) {
 
     const auto span = marks_.at(page);
     Act act = span ? act_on(*span, address, Act::Kind::execute) : Act{};
-    act.address = address;
+    act.target.address = address;
+    act.target.code = code_at(frame_in(event.cr3), address);
+    act.target.wide = event.wide;
     act.memory = kind_of(event, address, region);
     const auto content = contents_.find(page);
-    if (guest_.enforcer.enforce(app_, info_, act) < Action::block &&
+    if (guest_.enforcer.enforce(*app_, info_, act) < Action::block &&
         (content == contents_.end() || !content->second.refused)) {
+        let_run_ = true;
         denied_.drop(page_range(page));
     } else {
         event.reply.exception = guest_.system.refusal_at(address);
@@ -152,13 +155,28 @@ bool Process::on_execute(Event& event) {
 // Has the guest read a module's header back in, through the process's own mapping of it.
 bool Process::fetch_header(Event& event, const Region& region) {
     const auto missing = guest_.modules.find(region, *account_).missing;
-    if (!missing) {
-        return false;
+    return missing && page_in(event, region.file, *missing);
+}
+
+// The same for a module's names, where an exception may turn on them.
+bool Process::fetch_names(Event& event, const Act& act, const Span& span) {
+    const auto needs_names = [](const auto& exemption) {
+        return !exemption->target.exports.empty() || !exemption->target.imports.empty();
+    };
+    if (act.unread && event.user_mode && act.source.value().space == info_.space &&
+        std::ranges::any_of(app_->exemptions, needs_names) && ++retries_ < retry_limit &&
+        page_in(event, span.loaded->module->file, *act.unread)) {
+        return true;
     }
-    const uint64_t offset = *missing;
+    retries_ = 0;
+    return false;
+}
+
+bool Process::page_in(Event& event, const File& file, uint64_t offset) {
     for (const Region& other : regions_in(user_range).value_or(std::vector<Region>{})) {
-        if (other.backing == Region::Backing::file && other.file.same_as(region.file) &&
-            offset >= other.offset && offset - other.offset < other.range.size()) {
+        if (other.backing == Region::Backing::file && other.file.same_as(file) &&
+            other.accessible && offset >= other.offset &&
+            offset - other.offset < other.range.size()) {
             event.reply.exception = missing_page(other.range.begin + (offset - other.offset));
             return true;
         }
@@ -191,7 +209,7 @@ Memory Process::kind_of(const Event& event, Va address, const std::optional<Regi
     return stack ? Memory::stack : Memory::private_memory;
 }
 
-Action Process::on_write(const Event& event) {
+Action Process::on_write(Event& event) {
     const Gfn frame = event.frame();
     while (const auto page = copies_.page_with(frame)) {
         // Withdraw the frame before looking, or the agent could map it just after we looked.
@@ -213,9 +231,12 @@ Action Process::on_write(const Event& event) {
             return Action::audit;
         }
         Act act = act_on(*span, address, Act::Kind::write);
-        act.source = guest_.system.current(event);
-        act.instruction = event.registers.rip;
-        return guest_.enforcer.enforce(app_, info_, act);
+        name_store(act, event);
+        if (fetch_names(event, act, *span)) {
+            return Action::allow;
+        }
+        // An exception lets this one write through. The guard stays.
+        return std::max(guest_.enforcer.enforce(*app_, info_, act), Action::audit);
     }
     return Action::allow;
 }
@@ -233,9 +254,9 @@ void Process::on_file_write(const Module& module, uint64_t page, const Event& ev
         if (span.kind == Memory::module_code && span.range.contains(address) &&
             account_->may_work()) {
             Act act = act_on(span, address, Act::Kind::write_file);
-            act.source = guest_.system.current(event);
+            name_source(act, event);
             span.loaded->reported = true;
-            guest_.enforcer.enforce(app_, info_, act);
+            guest_.enforcer.enforce(*app_, info_, act);
         }
     }
 }

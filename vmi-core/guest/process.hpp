@@ -11,8 +11,8 @@ namespace vesper {
 // frames behind them against writes, and denies execution to every other executable page.
 //
 // process_marks.cpp decides which addresses are marked, process_pages.cpp what to do with the
-// frames that appear, and process.cpp answers the faults. Each does without whatever the process's
-// account refuses.
+// frames that appear, process.cpp answers the faults, and process_acts.cpp describes them. Each
+// does without whatever the process's account refuses.
 class Process final : private Mirror::Observer {
 public:
     struct Services {
@@ -34,9 +34,13 @@ public:
     void start_as_fork_of(const Process& parent);
     // Follows its root tables to where they are now.
     void watch_roots();
+    // Puts it under new rules. Returns false, with nothing changed, if that takes a new start.
+    bool follow(const App& app);
+    // Whatever a verdict has let run is judged again when it next runs.
+    void forget_verdicts();
 
     const ProcessInfo& info() const { return info_; }
-    const App& app() const { return app_; }
+    const App& app() const { return *app_; }
     const std::vector<Gfn>& roots() const { return roots_; }
     // Whether a marked page may be writable, and so could be handed to a device.
     bool exposed() const { return exposed_; }
@@ -48,12 +52,14 @@ public:
 
     // The act, if there is one, of writing to the marked pages of a range.
     std::optional<Act> write_to_marks(const Event& event, Range range);
+    // Makes the event's process the source of an act on this one.
+    void name_source(Act& act, const Event& event) const;
 
     // Returns false if the fault is not on a page that this process is denied.
     bool on_execute(Event& event);
     bool denies_execution(Gfn frame) const { return denied_.page_with(frame).has_value(); }
     // The verdict on a write to a frame, as Processes::on_write gives it.
-    Action on_write(const Event& event);
+    Action on_write(Event& event);
     void after_write(Gfn frame);
 
     // For the self-check.
@@ -100,21 +106,33 @@ private:
     void guard_around(const Span& span, const Region& region, Va page);
     bool admit_file_page(const Span& span, const Region& region, Va page, Gfn frame);
     bool admit_copy(const Span& span, Va page, Gfn frame, bool in_place);
+    Action judge_changes(const Act& whole, const Span& span, const Page& actual,
+                         const Page& expected);
     bool is_unguarded_code(const Region& region, Va page, Gfn frame);
     Content* content_at(Va page);
     void save(Content& content, const Page& bytes);
     const Page* original_of(const Span& span, Va page) const;
 
-    // process.cpp
+    // process_acts.cpp
+    static constexpr size_t code_shown = 32;
+    std::string bytes_at(Gfn root, Va address, size_t count) const;
+    std::string code_at(Gfn root, Va address) const;
+    Place place_of(Va address) const;
     Act act_on(const Span& span, Va address, Act::Kind kind) const;
+    void name_store(Act& act, const Event& event) const;
+    std::vector<std::string> loaded_modules() const;
+
+    // process.cpp
     bool is_loading(const Event& event, const Span& span, Va address) const;
     Memory kind_of(const Event& event, Va address, const std::optional<Region>& region) const;
     bool fetch_header(Event& event, const Region& region);
-    bool guards_hooks() const { return app_.action(Protection::hooks) != Action::allow; }
+    bool fetch_names(Event& event, const Act& act, const Span& span);
+    bool page_in(Event& event, const File& file, uint64_t offset);
+    bool guards_hooks() const { return app_->action(Protection::hooks) != Action::allow; }
 
     Services guest_;
     ProcessInfo info_;
-    const App& app_;
+    const App* app_;
     std::shared_ptr<Account> account_;
     Charge place_; // Among the guest's protected processes.
     Charge span_charge_{account_, Resource::spans};
@@ -127,6 +145,8 @@ private:
     // Against execution, while the page is mapped.
     PageHolds denied_{Charge(account_, Resource::denied)};
     bool exposed_ = false;
+    bool met_running_ = false;
+    bool let_run_ = false; // A verdict has let some page run.
     unsigned retries_ = 0;
     Mirror::Space space_;
 };

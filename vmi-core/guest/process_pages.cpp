@@ -10,6 +10,7 @@ namespace {
 
 // When one page of code is missing, the guest has usually just read in its neighbours too.
 constexpr uint64_t guard_window = Modules::guard_batch * page_size;
+constexpr size_t run_limit = 128;
 constexpr uint64_t cost_of_page = 40; // Mostly Xen's, in changing its rights.
 
 } // namespace
@@ -89,7 +90,7 @@ bool Process::is_unguarded_code(const Region& region, Va page, Gfn frame) {
 // Other executable memory has taken the place of a loaded module's code. That is a patch, whatever
 // the policy would say of the same memory somewhere else.
 void Process::admit_overlay(const Span& span, const Region& region, Va page) {
-    if (guest_.enforcer.enforce(app_, info_, act_on(span, page, Act::Kind::replace_page)) <
+    if (guest_.enforcer.enforce(*app_, info_, act_on(span, page, Act::Kind::replace_page)) <
         Action::block) {
         // Cutting a span in two makes one more.
         unmark(span_charge_.grow(1) ? span.range & region.range : span.range);
@@ -120,7 +121,7 @@ bool Process::admit_file_page(const Span& span, const Region& region, Va page, G
         return guard->second.frame() == frame;
     }
     if (module.changed && !std::exchange(span.loaded->reported, true)) {
-        guest_.enforcer.enforce(app_, info_, act_on(span, page, Act::Kind::write_file));
+        guest_.enforcer.enforce(*app_, info_, act_on(span, page, Act::Kind::write_file));
     }
     // If it is for want of room that the page has no guard, this reports the limit.
     return !account_->take(Resource::guards) && is_unguarded_code(region, page, frame);
@@ -154,6 +155,36 @@ const Page* Process::original_of(const Span& span, Va page) const {
                : nullptr;
 }
 
+// Each run of changed bytes is an act like `whole`, since an exception may cover only some. The
+// first that is not allowed decides. If none has changed, the page itself is the act.
+Action Process::judge_changes(const Act& whole, const Span& span, const Page& actual,
+                              const Page& expected) {
+    const auto next = [&](size_t from, bool changed) {
+        while (from < page_size && (actual[from] != expected[from]) != changed) {
+            from++;
+        }
+        return from;
+    };
+    size_t runs = 0;
+    for (size_t start = next(0, true) % page_size; start < page_size;) {
+        const size_t end = ++runs < run_limit ? next(start, false) : page_size;
+        Act act = act_on(span, whole.target.address + start, Act::Kind::replace_page);
+        if (span.kind == Memory::module_code) {
+            act.target.code.assign(actual.begin() + start,
+                                   actual.begin() + std::min(start + code_shown, page_size));
+        }
+        act.size = whole.spills ? 0 : end - start;
+        act.suspects = whole.suspects;
+        act.can_be_dropped = whole.can_be_dropped;
+        if (const Action action = guest_.enforcer.enforce(*app_, info_, act);
+            action != Action::allow) {
+            return action;
+        }
+        start = next(end, true);
+    }
+    return Action::allow;
+}
+
 // A frame of the process's own has appeared, by copy-on-write, swap, migration or worse. It was
 // out of our sight until now, so if it does not hold what it should, that counts as a write.
 // Returns whether it is now guarded and as the policy allows it to be.
@@ -184,16 +215,15 @@ bool Process::admit_copy(const Span& span, Va page, Gfn frame, bool in_place) {
     const bool differs =
         expected != nullptr && actual != *expected && (original == nullptr || actual != *original);
     if (differs || !in_place) {
-        Act act = act_on(span, page, Act::Kind::replace_page);
-        if (differs) {
-            const auto distance = std::ranges::mismatch(actual, *expected).in1 - actual.begin();
-            act = act_on(span, page + distance, Act::Kind::replace_page);
+        Act act{.target = {.address = page}, .spills = !in_place};
+        if (met_running_ && !content.bytes && in_place) {
+            act.suspects = loaded_modules();
         }
         // Putting the bytes back is safe only in a frame that nobody else can see. Code that cannot
         // be put back can at least be kept from running.
         const bool restorable = in_place && ownership == System::Ownership::exclusive;
         act.can_be_dropped = restorable || code;
-        if (guest_.enforcer.enforce(app_, info_, act) < Action::block) {
+        if (judge_changes(act, span, actual, differs ? *expected : actual) < Action::block) {
             content.bytes = nullptr;
         } else if (restorable) {
             actual = *expected;

@@ -12,9 +12,9 @@ constexpr size_t unprotected_limit = 1 << 16; // Any more are reported but not c
 
 } // namespace
 
-Processes::Processes(const Process::Services& services, const Policy& policy, Counters& counters,
+Processes::Processes(const Process::Services& services, Policy policy, Counters& counters,
                      const Limits& limits)
-    : guest_(services), policy_(policy), counters_(counters),
+    : guest_(services), policy_(std::move(policy)), counters_(counters),
       budget_(std::make_shared<Budget>(services.memory, limits)) {
     guest_.modules.on_withdraw = [this](const Module& module, Interval<uint64_t> pages) {
         for (const auto& [space, process] : processes_) {
@@ -96,15 +96,49 @@ void Processes::index_roots(Process& process) {
     }
 }
 
+// Each process gets as much as an event does.
+void Processes::end_turn(const std::function<void()>& progress) {
+    guest_.mirror.commit();
+    guest_.memory.trim();
+    budget_->restart_work();
+    progress();
+}
+
 void Processes::adopt_running(const std::function<void()>& progress) {
     for (const ProcessInfo& process : guest_.system.processes()) {
-        progress();
-        adopt(process, Process::Loader::done);
-        // Each process gets as much as an event does.
-        guest_.mirror.commit();
-        guest_.memory.trim();
-        budget_->restart_work();
+        if (!processes_.contains(process.space)) {
+            adopt(process, Process::Loader::done);
+            end_turn(progress);
+        }
     }
+}
+
+void Processes::reload(Policy policy, const std::function<void()>& progress) {
+    const Policy old = std::exchange(policy_, std::move(policy));
+    // First, so that none is left with the old rules if the guest's memory fails us.
+    std::vector<ProcessInfo> leaving;
+    for (const auto& [space, process] : processes_) {
+        if (const App* app = policy_.app_for(process->info());
+            app == nullptr || !process->follow(*app)) {
+            leaving.push_back(process->info());
+        }
+    }
+    for (const ProcessInfo& process : leaving) {
+        ended(process.space);
+    }
+    unprotected_.clear();
+    end_turn(progress);
+    for (const auto& [space, process] : processes_) {
+        process->forget_verdicts();
+        end_turn(progress);
+    }
+    // What a process was started as may have been paged out since, so we go by our own record.
+    for (const ProcessInfo& process : leaving) {
+        adopt(process, Process::Loader::done);
+        end_turn(progress);
+    }
+    adopt_running(progress);
+    guest_.modules.forget_unused();
 }
 
 void Processes::clear() {
@@ -166,22 +200,25 @@ Action Processes::decide_remote(const Event& event, SpaceId target, Act act) {
     const Process* process = find(target);
     const ProcessInfo info = process != nullptr ? process->info() : guest_.system.describe(target);
     const App* app = process != nullptr ? &process->app() : policy_.app_for(info);
-    return app != nullptr ? guest_.enforcer.decide(*app, info, act) : Action::allow;
+    if (app == nullptr) {
+        return Action::allow;
+    }
+    act.by_parent = is_parent(guest_.system, *act.source, target);
+    return guest_.enforcer.decide(*app, info, act);
 }
 
 Action Processes::writing(const Event& event, SpaceId target, Range range) {
     Process* process = find(target);
     auto patch = process != nullptr ? process->write_to_marks(event, range) : std::nullopt;
 
-    Act remote = patch.value_or(Act{});
+    Act remote = patch.value_or(
+        Act{.memory = Memory::any, .target = {.address = range.begin}, .size = range.size()});
     remote.kind = Act::Kind::write_remote;
-    remote.address = patch ? patch->address : range.begin;
-    remote.memory = patch ? patch->memory : Memory::any;
     const Action action = decide_remote(event, target, remote);
     if (action >= Action::block || !patch) {
         return action;
     }
-    patch->source = guest_.system.current(event);
+    process->name_source(*patch, event);
     return guest_.enforcer.decide(process->app(), process->info(), *patch);
 }
 
@@ -192,7 +229,7 @@ Action Processes::intruding(const Event& event, SpaceId target, Act::Kind kind) 
     return decide_remote(event, target, act);
 }
 
-Action Processes::on_write(const Event& event) {
+Action Processes::on_write(Event& event) {
     Action action = Action::allow;
     if (const auto owner = guest_.modules.owner_of(event.frame())) {
         action = on_module_write(event, *owner);

@@ -10,12 +10,15 @@ namespace vesper {
 // The protected processes of one guest, kept in step with what its kernel does.
 class Processes final : public Activity {
 public:
-    Processes(const Process::Services& services, const Policy& policy, Counters& counters,
+    Processes(const Process::Services& services, Policy policy, Counters& counters,
               const Limits& limits = {});
     Processes(const Processes&) = delete;
     Processes& operator=(const Processes&) = delete;
 
     void adopt_running(const std::function<void()>& progress);
+    // Puts every running process under a new policy. The guest must be paused.
+    void reload(Policy policy, const std::function<void()>& progress);
+    const Policy& policy() const { return policy_; }
     void clear();
     size_t size() const { return processes_.size(); }
     const Budget& budget() const { return *budget_; }
@@ -23,9 +26,10 @@ public:
     Process* running(const Event& event) const;
     const std::unordered_map<SpaceId, std::unique_ptr<Process>>& all() const { return processes_; }
 
-    // What to do with a write to a frame that is neither a table nor hooked. `allow` means that the
-    // frame is no longer guarded, and `audit` that this one write may go through its guard.
-    Action on_write(const Event& event);
+    // What to do with a write to a frame that is neither a table nor hooked. `allow` means that it
+    // is to be tried again, as when the frame is no longer guarded, and `audit` that this one write
+    // may go through its guard.
+    Action on_write(Event& event);
     // Such a write has gone through.
     void after_write(Gfn frame);
 
@@ -46,6 +50,7 @@ private:
     Process* find(SpaceId space) const;
     void adopt(const ProcessInfo& info, const App* app, const std::function<void(Process&)>& start);
     void adopt(const ProcessInfo& info, Process::Loader loader);
+    void end_turn(const std::function<void()>& progress);
     void do_without(SpaceId space);
     void index_roots(Process& process);
     Action decide_remote(const Event& event, SpaceId target, Act act);
@@ -53,7 +58,7 @@ private:
     Action on_module_write(const Event& event, const Modules::Owner& owner);
 
     Process::Services guest_;
-    const Policy& policy_;
+    Policy policy_; // The guest's own part.
     Counters& counters_;
     std::shared_ptr<Budget> budget_;
     std::unordered_map<SpaceId, std::unique_ptr<Process>> processes_;

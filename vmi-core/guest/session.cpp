@@ -64,16 +64,27 @@ Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy
       enforcer_(*system_, alerts, {domain.name(), domain.uuid()}),
       auditor_(domain, altp2m_, memory_, enforcer_, counters_),
       modules_(*system_, memory_, rights_),
-      processes_({*system_, memory_, rights_, mirror_, modules_, enforcer_}, policy, counters_) {
+      processes_({*system_, memory_, rights_, mirror_, modules_, enforcer_},
+                 policy.for_guest(domain.name(), domain.uuid()), counters_) {
     if (agent_ && !system_->needs_driver()) {
         open_gate(Va{});
     }
     system_->install(hooks_, processes_);
     processes_.adopt_running(domain.progress);
+    settle();
+    pause_.reset();
+}
+
+void Session::settle() {
     mirror_.commit();
     enforcer_.finish(nullptr);
     processes_.settle();
-    pause_.reset();
+}
+
+void Session::reload(const Policy& policy) {
+    const Domain::Pause pause(domain_);
+    processes_.reload(policy.for_guest(domain_.name(), domain_.uuid()), domain_.progress);
+    settle();
 }
 
 Session::~Session() {
@@ -113,11 +124,24 @@ void Session::serve() {
     serve_waiting();
 }
 
+std::vector<ProcessStatus> Session::processes() const {
+    std::vector<ProcessStatus> all;
+    for (const auto& [space, process] : processes_.all()) {
+        all.push_back({process->info().pid, process->app().name, process->info().executable,
+                       process->degraded()});
+    }
+    std::ranges::sort(all, {}, &ProcessStatus::pid);
+    return all;
+}
+
 Counters Session::counters() const {
     Counters counters = counters_;
     if (agent_) {
         const Agent::Counters agent = agent_->counters();
         counters.agent = agent_->armed();
+        counters.agent_state = counters.agent                            ? AgentState::on
+                               : system_->needs_driver() && !gate_tried_ ? AgentState::no_driver
+                                                                         : AgentState::unavailable;
         counters.agent_walks = agent.walks;
         counters.agent_writes = agent.writes;
         counters.agent_hooks = agent.hooks;

@@ -31,9 +31,18 @@ public:
     // believe. This is slow.
     std::vector<std::string> verify();
 
+    // Returns once every running process is under it. Pass the same again to have what an expired
+    // exception let run judged afresh.
+    void reload(const Policy& policy);
+    // The guest's own part of it.
+    const Policy& policy() const { return processes_.policy(); }
+
     Counters counters() const;
+    std::vector<ProcessStatus> processes() const;
+    Hits take_hits() { return enforcer_.take_hits(); }
 
 private:
+    void settle();
     void wind_down();
 
     // gate.cpp
@@ -83,6 +92,7 @@ private:
     // Each pauses the guest. One more is earned at each audit, up to a burst.
     static constexpr unsigned hello_burst = 32;
     unsigned hellos_left_ = hello_burst;
+    bool gate_tried_ = false; // Since a driver last said goodbye.
     bool stopping_ = false;
 };
 

@@ -26,7 +26,11 @@ bool is_private(const System& system, const Region& region, Gfn frame) {
 // A verdict that allows leaves no record, so this asks whether there could have been one.
 bool may_run(const System& system, const Process& process, Va page, Gfn frame) {
     const App& app = process.app();
-    if (app.action(Protection::exploit) < Action::block) {
+    const auto is_for_exploits = [](const auto& one) {
+        return one->protection == Protection::exploit;
+    };
+    if (app.action(Protection::exploit) < Action::block ||
+        std::ranges::any_of(app.exemptions, is_for_exploits)) {
         return true;
     }
     const auto region = region_at(system, process, page);

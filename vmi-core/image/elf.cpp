@@ -14,7 +14,7 @@ std::optional<Image> read_class(const ImageFile& file) {
         header->e_phentsize != sizeof(ProgramHeader) || header->e_phnum > header_limit) {
         return std::nullopt;
     }
-    Image image;
+    Image image{.wide = header->e_machine == EM_X86_64};
     for (unsigned i = 0; i < header->e_phnum; i++) {
         const auto entry = file.get<ProgramHeader>(header->e_phoff + i * sizeof(ProgramHeader));
         if (!entry) {

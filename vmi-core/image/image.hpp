@@ -24,6 +24,7 @@ struct Image {
     std::vector<Segment> code;
     // Written by the loader, and then made read-only.
     std::optional<Segment> imports;
+    bool wide = true; // 64-bit.
 
     bool operator==(const Image&) const = default;
 };

@@ -158,25 +158,31 @@ std::vector<PeFile::Export> PeFile::exports() const {
     return found;
 }
 
-// This runs while a vCPU waits, so it reads one name and not all of them.
-std::string PeFile::symbol_at(uint64_t address) const {
+// This runs while a vCPU waits, so it reads only the names that it returns.
+Symbol PeFile::symbol_at(uint64_t address) const {
     const auto table = directory(export_table);
     const auto header = table.empty() ? std::nullopt : at<ExportHeader>(table.begin);
     const Section* section = section_of(address);
     if (!header || section == nullptr || !section->executable) {
         return {};
     }
-    uint64_t nearest = 0;
-    uint64_t name = 0;
+    Symbol nearest{.address = section->address};
+    std::vector<uint64_t> names;
     for (uint64_t i = 0; i < std::min(header->name_count, entry_limit); i++) {
         const uint64_t index = at<uint16_t>(header->name_indexes + 2 * i).value_or(0);
         const uint64_t start = at<uint32_t>(header->addresses + 4 * index).value_or(0);
-        if (start > nearest && start >= section->address && start <= address) {
-            nearest = start;
-            name = at<uint32_t>(header->names + 4 * i).value_or(0);
+        if (start > nearest.address && start <= address) {
+            nearest.address = start;
+            names.clear();
+        }
+        if (start == nearest.address && names.size() < Symbol::name_limit) {
+            names.push_back(at<uint32_t>(header->names + 4 * i).value_or(0));
         }
     }
-    return name != 0 ? text(name) : "";
+    for (const uint64_t name : names) {
+        nearest.names.push_back(text(name));
+    }
+    return nearest;
 }
 
 std::vector<PeFile::Import> PeFile::imports() const {
@@ -261,7 +267,7 @@ std::optional<Image> read_pe(const ImageFile& file) {
     if (!pe) {
         return std::nullopt;
     }
-    Image image;
+    Image image{.wide = pe->pointer_size() == 8};
     const auto slots = pe->import_slots();
     for (const PeFile::Section& section : pe->sections()) {
         const auto code = file.laid_out()

@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "image/image.hpp"
+#include "image/symbols.hpp"
 
 namespace vesper {
 
@@ -32,8 +32,8 @@ public:
         uint32_t address;
     };
     std::vector<Export> exports() const;
-    // The name of the nearest export at or before an address in the same section, if there is one.
-    std::string symbol_at(uint64_t address) const;
+    // The nearest named export at or before an address in the same section.
+    Symbol symbol_at(uint64_t address) const;
 
     struct Import {
         std::string library;

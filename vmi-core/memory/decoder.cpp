@@ -13,9 +13,11 @@ struct Instruction {
     std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands;
 };
 
-bool decode(std::span<const uint8_t> code, Instruction& out) {
+bool decode(std::span<const uint8_t> code, Instruction& out, bool wide = true) {
     ZydisDecoder decoder;
-    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    ZydisDecoderInit(&decoder,
+                     wide ? ZYDIS_MACHINE_MODE_LONG_64 : ZYDIS_MACHINE_MODE_LONG_COMPAT_32,
+                     wide ? ZYDIS_STACK_WIDTH_64 : ZYDIS_STACK_WIDTH_32);
     return ZYAN_SUCCESS(
         ZydisDecoderDecodeFull(&decoder, code.data(), code.size(), &out.head, out.operands.data()));
 }
@@ -111,6 +113,61 @@ size_t nop_length(std::span<const uint8_t> code) {
     Instruction instruction;
     const bool nop = decode(code, instruction) && instruction.head.mnemonic == ZYDIS_MNEMONIC_NOP;
     return nop ? instruction.head.length : 0;
+}
+
+uint64_t bytes_written(std::span<const uint8_t> code, bool wide, const Registers& cpu) {
+    constexpr uint64_t direction_flag = 1 << 10;
+    constexpr auto repeats = ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE | ZYDIS_ATTRIB_HAS_REPNE;
+    Instruction instruction;
+    if (!decode(code, instruction, wide) ||
+        instruction.head.meta.category == ZYDIS_CATEGORY_XSAVE ||
+        instruction.head.meta.category == ZYDIS_CATEGORY_XSAVEOPT ||
+        instruction.head.mnemonic == ZYDIS_MNEMONIC_ENTER) {
+        return 0;
+    }
+    uint64_t size = 0;
+    for (const auto& operand :
+         std::span(instruction.operands).first(instruction.head.operand_count)) {
+        if (operand.type == ZYDIS_OPERAND_TYPE_MEMORY &&
+            (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0) {
+            if (size != 0 || operand.mem.type != ZYDIS_MEMOP_TYPE_MEM) {
+                return 0;
+            }
+            size = operand.size / 8;
+        }
+    }
+    if ((instruction.head.attributes & repeats) == 0) {
+        return size;
+    }
+    const uint64_t count = cpu.gpr[rcx] & (~uint64_t{0} >> (64 - instruction.head.address_width));
+    return (cpu.rflags & direction_flag) == 0 && count <= UINT32_MAX ? size * count : 0;
+}
+
+bool ends_in_call(std::span<const uint8_t> code, bool wide) {
+    for (Instruction instruction; !code.empty(); code = code.subspan(1)) {
+        if (decode(code, instruction, wide) && instruction.head.length == code.size() &&
+            instruction.head.mnemonic == ZYDIS_MNEMONIC_CALL) {
+            return true;
+        }
+    }
+    return false;
+}
+
+std::vector<Disassembled> disassemble(std::span<const uint8_t> code, Va address, bool wide) {
+    ZydisFormatter formatter;
+    ZydisFormatterInit(&formatter, ZYDIS_FORMATTER_STYLE_INTEL);
+    ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE);
+    std::vector<Disassembled> lines;
+    for (Instruction instruction; decode(code, instruction, wide);) {
+        std::array<char, 256> text{};
+        ZydisFormatterFormatInstruction(&formatter, &instruction.head, instruction.operands.data(),
+                                        instruction.head.operand_count_visible, text.data(),
+                                        text.size(), address.value, nullptr);
+        lines.push_back({address, instruction.head.length, text.data()});
+        address += instruction.head.length;
+        code = code.subspan(instruction.head.length);
+    }
+    return lines;
 }
 
 } // namespace vesper

@@ -2,8 +2,11 @@
 
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "vesper/store.h"
+#include "xen/machine.hpp"
 
 namespace vesper {
 
@@ -27,5 +30,21 @@ std::optional<DecodedFill> decode_fill(std::span<const uint8_t> code);
 
 // The length of that instruction if it does nothing, and otherwise 0.
 size_t nop_length(std::span<const uint8_t> code);
+
+// The rest also read 32-bit code, unless it is `wide`.
+
+// How far that instruction writes upwards, at most. Zero if there is no telling.
+uint64_t bytes_written(std::span<const uint8_t> code, bool wide, const Registers& cpu);
+
+constexpr size_t longest_call = 8;
+bool ends_in_call(std::span<const uint8_t> code, bool wide);
+
+struct Disassembled {
+    Va address;
+    size_t length;
+    std::string text;
+};
+// Up to the first bytes that are not a whole instruction.
+std::vector<Disassembled> disassemble(std::span<const uint8_t> code, Va address, bool wide);
 
 } // namespace vesper

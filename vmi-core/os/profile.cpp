@@ -195,6 +195,13 @@ uint64_t Profile::offset(const std::string& type, const std::string& member) {
     return field["offset"];
 }
 
+std::optional<uint64_t> Profile::offset_if_any(const std::string& type, const std::string& member) {
+    if (find_member(at(data_->all, {"user_types"}), type, member).is_null()) {
+        return std::nullopt;
+    }
+    return offset(type, member);
+}
+
 BitField Profile::bits(std::string type, const std::vector<std::string>& path) {
     BitField field;
     const size_t missing = missing_.size();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ public:
     std::string content(const std::string& symbol);
     // Also finds members of a type's anonymous structures and unions.
     uint64_t offset(const std::string& type, const std::string& member);
+    // For what we can do without, as we must with a profile that an earlier release imported.
+    std::optional<uint64_t> offset_if_any(const std::string& type, const std::string& member);
     // A bit field, reached through named members: {"u", "Flags", "Private"}.
     BitField bits(std::string type, const std::vector<std::string>& path);
     uint64_t array_length(const std::string& type, const std::string& member);

@@ -1,25 +1,33 @@
 #include "os/system.hpp"
 
 #include <cstring>
+#include <unordered_map>
 
 #include "memory/virtual_memory.hpp"
 
 namespace vesper {
 
+bool is_parent(const System& system, const ProcessInfo& process, SpaceId child) {
+    return process.space != child && process.pid != 0 &&
+           system.describe(child).parent == process.pid;
+}
+
 ImageFile resident_file(const System& system, PhysicalMemory& memory, const File& file) {
-    // Headers are read a few bytes at a time, mostly from one page.
-    auto last = std::make_shared<System::FilePage>(System::FilePage{~uint64_t{0}, Gfn{}});
-    const auto read = [&system, &memory, file, last](uint64_t offset, std::span<uint8_t> bytes) {
+    // Tables are read a few bytes at a time, from several pages in turn.
+    const auto pages = std::make_shared<std::unordered_map<uint64_t, Gfn>>();
+    const auto read = [&system, &memory, file, pages](uint64_t offset, std::span<uint8_t> bytes) {
         while (!bytes.empty()) {
-            if (const uint64_t index = offset / page_size; index != last->index) {
+            const uint64_t index = offset / page_size;
+            auto known = pages->find(index);
+            if (known == pages->end()) {
                 const auto frame = system.frame_of_page(file, index);
                 if (!frame) {
                     throw NotResident{offset};
                 }
-                *last = {index, *frame};
+                known = pages->emplace(index, *frame).first;
             }
             const size_t part = std::min(bytes.size(), page_size - offset % page_size);
-            std::memcpy(bytes.data(), &page_at(memory, last->frame)[offset % page_size], part);
+            std::memcpy(bytes.data(), &page_at(memory, known->second)[offset % page_size], part);
             offset += part;
             bytes = bytes.subspan(part);
         }

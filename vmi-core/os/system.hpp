@@ -102,6 +102,8 @@ public:
                                             Hooks& hooks) = 0;
 };
 
+bool is_parent(const System& system, const ProcessInfo& process, SpaceId child);
+
 // Reads a file from the frames that hold it now. Reading any other part throws NotResident.
 struct NotResident {
     uint64_t offset;

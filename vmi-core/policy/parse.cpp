@@ -1,85 +1,229 @@
-#include "base/files.hpp"
-#include "policy/policy.hpp"
-#include "policy/reader.hpp"
+// A policy's files: which include which, for what guests, and in what mode.
+#include <filesystem>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "policy/rules.hpp"
 
 namespace vesper {
 namespace {
 
-constexpr size_t file_limit = 1 << 20;
 constexpr size_t app_limit = 1000;
+constexpr size_t exemption_limit = 1000;
 constexpr size_t guest_limit = 10000;
-// In all, since an alias can repeat a long list for every app.
-constexpr size_t pattern_limit = 10000;
+constexpr size_t include_limit = 256;
+constexpr size_t depth_limit = 8;
 
-App parse_app(const Value& value, bool audit_only) {
-    const auto keys =
-        value.mapping({"name", "path", "exploit", "injection", "hooks", "jit"}, {"name", "path"});
-    App app;
-    app.name = keys.at("name").text();
-    for (const Value& path : keys.at("path").list(pattern_limit)) {
-        const std::string text = path.text();
-        try {
-            app.paths.emplace_back(text);
-        } catch (const Error& error) {
-            path.fail(error.what());
-        }
-    }
-    if (app.paths.empty()) {
-        keys.at("path").fail("\"path\" is an empty list; name at least one program");
-    }
-    for (const auto protection : {Protection::exploit, Protection::injection, Protection::hooks}) {
-        Action& action = app.actions.at(size_t(protection));
-        if (const auto given = keys.find(name_of(protection)); given != keys.end()) {
-            action = Action(given->second.choice({"allow", "audit", "block", "kill"}));
-        }
-        if (audit_only) {
-            action = std::min(action, Action::audit);
-        }
-    }
-    app.jit = keys.contains("jit") && keys.at("jit").choice({"deny", "allow"}) == 1;
-    return app;
+constexpr Names<2> mode_names = {"enforce", "audit"};
+enum class Mode { enforce, audit };
+
+std::optional<Mode> mode_in(const Value::Keys& keys) {
+    return keys.contains("mode") ? std::optional(Mode(keys.at("mode").choice(mode_names)))
+                                 : std::nullopt;
 }
 
-} // namespace
+Scope narrowed(Scope scope, const Value::Keys& keys) {
+    if (keys.contains("guests")) {
+        std::vector<std::string> globs;
+        for (const Value& guest : keys.at("guests").some(guest_limit)) {
+            globs.push_back(guest.text());
+        }
+        scope.push_back(std::make_shared<const std::vector<std::string>>(std::move(globs)));
+    }
+    return scope;
+}
 
-Policy parse_policy(const std::string& text, const std::string& origin) {
-    const auto keys = Value::parse(text, origin)
-                          .mapping({"version", "mode", "guests", "apps"}, {"version", "apps"});
+// All of a list's entries may have been commented out.
+std::vector<Value> entries(const Value::Keys& keys, std::string_view key, size_t limit) {
+    return keys.contains(key) && !keys.at(key).is_blank() ? keys.at(key).list(limit)
+                                                          : std::vector<Value>{};
+}
+
+class Parser {
+public:
+    explicit Parser(const PolicyReader& read) : read_(read) {}
+
+    Policy run(const PolicyFile& own) {
+        policy_.files.push_back(own);
+        add_file(own, {});
+        check_app_names();
+        return std::move(policy_);
+    }
+
+private:
+    // How a file comes to be read.
+    struct Way {
+        std::vector<std::string> includers;
+        Scope scope;
+        std::string audited_by;
+        bool mode_is_set = false; // By an include, in place of the file's own.
+    };
+
+    void add_file(const PolicyFile& file, Way way);
+    void add_apps(const Value& list, const Way& way);
+    void include(const Value& entry, Way way);
+    PolicyFile find_file(const Value& name, const std::string& includer);
+    void check_app_names() const;
+
+    const PolicyReader& read_;
+    Policy policy_;
+    Value::Allowance allowance_;
+    RuleReader rules_;
+    std::map<std::string, Value> documents_;
+    std::map<std::pair<std::string, Scope>, std::string> included_; // To where that was.
+    std::vector<Value> app_names_;                                  // That exceptions give.
+    size_t includes_ = 0;
+};
+
+// NOLINTNEXTLINE(misc-no-recursion): to depth_limit.
+void Parser::add_file(const PolicyFile& file, Way way) {
+    if (!documents_.contains(file.path)) {
+        documents_.emplace(file.path, Value::parse(file.text, file.path, allowance_));
+    }
+    const Value& document = documents_.at(file.path);
+    const auto keys = document.mapping(
+        {"version", "mode", "guests", "include", "apps", "exceptions"}, {"version"});
     if (const Value& version = keys.at("version"); version.text() != "1") {
         version.fail(fmt::format("version {:?} is not known; this release reads `version: 1`",
                                  version.text()));
     }
-    const bool audit_only =
-        keys.contains("mode") && keys.at("mode").choice({"enforce", "audit"}) == 1;
+    if (!keys.contains("apps") && !keys.contains("include") && !keys.contains("exceptions")) {
+        document.fail("the policy needs \"apps\" or \"include\"; add one");
+    }
+    if (mode_in(keys) == Mode::audit && !way.mode_is_set && way.audited_by.empty()) {
+        way.audited_by = file.path;
+    }
+    way.scope = narrowed(way.scope, keys);
+    if (way.includers.empty()) {
+        policy_.scope = way.scope;
+    }
 
-    Policy policy;
-    if (keys.contains("guests")) {
-        policy.guests.clear();
-        for (const Value& guest : keys.at("guests").list(guest_limit)) {
-            policy.guests.push_back(guest.text());
-        }
-        if (policy.guests.empty()) {
-            keys.at("guests").fail(
-                "\"guests\" is an empty list; name some, or leave it out for all");
-        }
+    if (keys.contains("apps")) {
+        add_apps(keys.at("apps"), way);
     }
-    size_t paths = 0;
-    for (const Value& value : keys.at("apps").list(app_limit)) {
-        App app = parse_app(value, audit_only);
-        if (std::ranges::find(policy.apps, app.name, &App::name) != policy.apps.end()) {
-            value.fail(fmt::format("two apps are called {:?}; rename one", app.name));
+    for (const Value& value : entries(keys, "exceptions", exemption_limit)) {
+        if (policy_.exemptions.size() == exemption_limit) {
+            value.fail(fmt::format("the policy has more than the limit of {} exceptions",
+                                   exemption_limit));
         }
-        if (paths += app.paths.size(); paths > pattern_limit) {
-            value.fail(
-                fmt::format("the policy has more than the limit of {} paths", pattern_limit));
-        }
-        policy.apps.push_back(std::move(app));
+        auto [exemption, apps] = rules_.exemption(value);
+        exemption.scope = way.scope;
+        policy_.exemptions.push_back(std::make_shared<const Exemption>(std::move(exemption)));
+        app_names_.push_back(apps);
     }
-    return policy;
+    way.includers.push_back(file.path);
+    for (const Value& entry : entries(keys, "include", include_limit)) {
+        include(entry, way);
+    }
 }
 
-Policy load_policy(const std::string& path) {
-    return parse_policy(read_file(path, file_limit), path);
+void Parser::add_apps(const Value& list, const Way& way) {
+    std::set<std::string> names;
+    for (const Value& value : list.list(app_limit)) {
+        App app = rules_.app(value);
+        if (!names.insert(app.name).second) {
+            value.fail(fmt::format("two apps are called {:?}; rename one", app.name));
+        }
+        if (policy_.apps.size() == app_limit) {
+            value.fail(fmt::format("the policy has more than the limit of {} apps", app_limit));
+        }
+        app.scope = way.scope;
+        app.audited_by = way.audited_by;
+        for (Action& action : app.actions) {
+            action = way.audited_by.empty() ? action : std::min(action, Action::audit);
+        }
+        policy_.apps.push_back(std::move(app));
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): to depth_limit.
+void Parser::include(const Value& entry, Way way) {
+    if (++includes_ > include_limit || way.includers.size() > depth_limit) {
+        entry.fail(fmt::format("the policy is past the limit of {} includes, {} deep",
+                               include_limit, depth_limit));
+    }
+    const auto keys = entry.is_mapping() ? entry.mapping({"policy", "mode", "guests"}, {"policy"})
+                                         : Value::Keys{{"policy", entry}};
+    const PolicyFile file = find_file(keys.at("policy"), way.includers.back());
+    const auto is_same = [&](const std::filesystem::path& other) {
+        return other.lexically_normal() == std::filesystem::path(file.path).lexically_normal();
+    };
+    if (std::ranges::any_of(way.includers, is_same)) {
+        entry.fail(fmt::format("{} includes itself by way of this line; remove it", file.path));
+    }
+    const auto mode = mode_in(keys);
+    // A shipped policy's parts take the mode that is set for it. A user's own file may have set
+    // its includes' modes with care, so those stand.
+    way.mode_is_set = mode || (way.mode_is_set && way.includers.back().starts_with(shipped_prefix));
+    if (mode == Mode::audit && way.audited_by.empty()) {
+        way.audited_by = way.includers.back();
+    }
+    way.scope = narrowed(way.scope, keys);
+
+    const auto [first, is_new] = included_.try_emplace({file.path, way.scope}, entry.where());
+    if (is_new) {
+        add_file(file, std::move(way));
+    } else if (mode) {
+        entry.fail(fmt::format("this mode would have no effect, since {} has included {} already; "
+                               "move this entry before whichever leads there",
+                               first->second, file.path));
+    }
+}
+
+PolicyFile Parser::find_file(const Value& name, const std::string& includer) {
+    std::string text = name.text();
+    const bool shipped = text.find_first_of("./\\") == std::string::npos;
+    std::ranges::replace(text, '\\', '/');
+    const std::string path = std::filesystem::path(includer).parent_path() /
+                             (text.starts_with("./") ? text.substr(2) : text);
+    std::vector<PolicyFile>& files = policy_.files;
+    try {
+        if (shipped) {
+            return shipped_policy(text);
+        }
+        if (const auto known = std::ranges::find(files, path, &PolicyFile::path);
+            known != files.end()) {
+            return *known;
+        }
+        files.push_back({path, read_(path)});
+    } catch (const Error& error) {
+        name.fail(error.what());
+    }
+    size_t size = 0;
+    for (const PolicyFile& file : files) {
+        size += file.text.size();
+    }
+    if (size > policy_size_limit) {
+        name.fail(fmt::format("with this file, the policy is larger than the limit of {} MiB",
+                              policy_size_limit >> 20));
+    }
+    return files.back();
+}
+
+void Parser::check_app_names() const {
+    std::vector<std::string_view> known;
+    std::set<std::string> in_upper_case = {"*"};
+    for (const App& app : policy_.apps) {
+        known.push_back(app.name);
+        in_upper_case.insert(upper_case(app.name));
+    }
+    for (const Value& list : app_names_) {
+        for (const Value& name : list.list(app_limit)) {
+            if (!in_upper_case.contains(upper_case(name.text()))) {
+                name.fail(fmt::format("no app is called {:?}; {}", name.text(),
+                                      known.empty() ? "check the policy that includes this file"
+                                                    : spelling_advice(name.text(), known)));
+            }
+        }
+    }
+}
+
+} // namespace
+
+Policy parse_policy(const std::string& text, const std::string& origin, const PolicyReader& read) {
+    return Parser(read).run({origin, text});
 }
 
 } // namespace vesper

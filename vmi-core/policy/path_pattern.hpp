@@ -9,6 +9,7 @@ namespace vesper {
 // A path, split once to be tried against many patterns.
 struct SplitPath {
     SplitPath(std::string_view path);
+    SplitPath(const std::string& path) : SplitPath(std::string_view(path)) {}
     SplitPath(const char* path) : SplitPath(std::string_view(path)) {}
 
     bool windows;
@@ -16,18 +17,22 @@ struct SplitPath {
 };
 
 // A glob over absolute paths. `*`, `?` and `[...]` stay within one name, and a name of `**` stands
-// for any number of them. A Windows pattern ignores case and takes either slash.
+// for any number of them. A Windows pattern ignores case, takes either slash, and may hold
+// variables such as %ProgramFiles%.
 class PathPattern {
 public:
     // Throws Error if it could never match.
-    explicit PathPattern(std::string_view pattern);
+    explicit PathPattern(std::string_view given);
+    // The narrowest pattern for a path.
+    static std::string literal(std::string_view path);
 
     bool matches(const SplitPath& path) const;
 
 private:
     std::vector<std::string> names_;
     std::vector<std::string> upper_names_; // For Windows paths.
-    bool windows_;
+    bool for_windows_ = false;
+    bool for_linux_ = false;
 };
 
 } // namespace vesper

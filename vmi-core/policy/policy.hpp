@@ -1,7 +1,10 @@
-// The YAML policy as rules: which guests and programs are protected, and how.
+// The YAML policy as rules: which guests and programs are protected, how, and with what exceptions.
 #pragma once
 
 #include <array>
+#include <chrono>
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,27 +13,94 @@
 
 namespace vesper {
 
+// Lists of globs, one from each file on the way to a rule. A guest must match every list.
+using Scope = std::vector<std::shared_ptr<const std::vector<std::string>>>;
+
+// What a policy calls an exception. An empty list, or a zero, puts no condition.
+struct Exemption {
+    std::string id; // The same for as long as its conditions and reason are.
+    std::string origin;
+    Scope scope;
+    std::vector<std::string> apps;
+    Protection protection = Protection::hooks;
+    std::vector<Act::Kind> acts;
+    struct Source {
+        std::vector<PathPattern> modules;
+        std::vector<PathPattern> processes;
+        bool parent = false;
+    } source;
+    struct Target {
+        std::vector<PathPattern> modules;
+        std::vector<Memory> memory;
+        std::vector<std::string> exports;
+        std::vector<std::string> imports;
+        std::vector<uint64_t> offsets;
+        uint64_t max_bytes = 0;
+
+        bool names_places() const {
+            return !(exports.empty() && imports.empty() && offsets.empty());
+        }
+    } target;
+    std::string reason;
+    std::optional<WallTime> expiry; // The end of its last day, in UTC.
+
+    // What an inline hook needs, and so `max_bytes` where places are named and it is not given.
+    static constexpr uint64_t hook_size = 16;
+
+    bool is_for(std::string_view app) const;
+    bool expired(WallTime now) const { return expiry && now >= *expiry; }
+};
+
 struct App {
     std::string name;
+    std::string origin;
+    Scope scope;
     std::vector<PathPattern> paths;
     // With the policy's mode applied.
     std::array<Action, 3> actions = {Action::block, Action::block, Action::block};
     bool jit = false;
+    std::string audited_by; // The file whose `mode: audit` holds for it, if any does.
+    // Empty until the policy is narrowed to a guest.
+    std::vector<std::shared_ptr<const Exemption>> exemptions;
 
     Action action(Protection protection) const { return actions.at(size_t(protection)); }
 };
 
+struct PolicyFile {
+    std::string path;
+    std::string text;
+};
+
 struct Policy {
-    std::vector<std::string> guests = {"*"};
+    Scope scope;
     std::vector<App> apps;
+    std::vector<std::shared_ptr<const Exemption>> exemptions;
+    std::vector<PolicyFile> files; // Its own first, and none that is shipped.
 
     bool covers(const std::string& guest_name, const std::string& uuid) const;
+    // Only what holds for one guest, with each app's exemptions filled in.
+    Policy for_guest(const std::string& guest_name, const std::string& uuid) const;
     // The first app that names the process, or null.
     const App* app_for(const ProcessInfo& process) const;
 };
 
-// Errors name `origin`, the line, the cause and the fix.
-Policy parse_policy(const std::string& text, const std::string& origin);
+// Throws if there is none.
+PolicyFile shipped_policy(std::string_view name);
+constexpr std::string_view shipped_prefix = "shipped:";
+
+// For all of a policy's files together.
+constexpr size_t policy_size_limit = 1 << 20;
+
+std::string read_policy_file(const std::string& path);
+using PolicyReader = std::function<std::string(const std::string& path)>;
+
+// Errors name the file, the line, the cause and the fix. Includes are found from `origin`.
+Policy parse_policy(const std::string& text, const std::string& origin,
+                    const PolicyReader& read = read_policy_file);
 Policy load_policy(const std::string& path);
+
+// A policy's files as one text, from which another process gets the very same policy.
+std::string pack_policy(const Policy& policy);
+Policy unpack_policy(std::string_view packed);
 
 } // namespace vesper

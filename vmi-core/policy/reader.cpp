@@ -1,38 +1,20 @@
 #include "policy/reader.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <charconv>
 #include <sstream>
-#include <strings.h>
 #include <utility>
 
 #include <fmt/format.h>
 #include <yaml-cpp/eventhandler.h>
 
+#include "base/text.hpp"
+
 namespace vesper {
 namespace {
 
 constexpr size_t longest_text = 4096;
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-    std::vector<size_t> row(b.size() + 1);
-    std::iota(row.begin(), row.end(), 0);
-    for (const char letter : a) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j < row.size(); j++) {
-            const size_t replace = std::exchange(diagonal, row[j]) + (letter == b[j - 1] ? 0 : 1);
-            row[j] = std::min({replace, row[j] + 1, row[j - 1] + 1});
-        }
-    }
-    return row.back();
-}
-
-std::string advice(std::string_view wrong, const Value::Words& words) {
-    const auto distance = [&](std::string_view word) { return edit_distance(wrong, word); };
-    const std::string_view nearest = *std::ranges::min_element(words, {}, distance);
-    return distance(nearest) <= 2 ? fmt::format("did you mean \"{}\"?", nearest)
-                                  : fmt::format("use one of: {}", fmt::join(words, ", "));
-}
+constexpr size_t cost_of_value = 32; // Beside its text.
 
 std::string_view syntax_advice(const std::string& text, const YAML::Exception& error) {
     const auto holds = [](const std::string& all, std::string_view part) {
@@ -46,6 +28,10 @@ std::string_view syntax_advice(const std::string& text, const YAML::Exception& e
     }
     if (holds(text, "\u00a0")) {
         return "replace its no-break spaces with plain ones";
+    }
+    if (holds(text, ": %") || holds(text, "- %") || holds(text, "[%") || holds(text, ": *") ||
+        holds(text, "- *")) {
+        return "put single quotes around a value that starts with % or *";
     }
     if (text.starts_with("```")) {
         return "remove the ``` lines around it";
@@ -84,20 +70,38 @@ std::vector<YAML::Node> load_documents(const std::string& text) {
     return YAML::LoadAll(text);
 }
 
-auto find_word(const Value::Words& words, const std::string& text) {
-    return std::ranges::find_if(words, [&](std::string_view word) {
-        return word.size() == text.size() &&
-               strncasecmp(word.data(), text.data(), word.size()) == 0;
-    });
+auto find_word(Value::Words words, const std::string& text) {
+    return std::ranges::find_if(
+        words, [&](std::string_view word) { return same_ignoring_case(word, text); });
 }
 
 } // namespace
 
-Value::Value(const YAML::Node& node, std::string name, std::string origin, int line)
-    : node_(node), name_(std::move(name)), origin_(std::move(origin)),
-      line_(node.IsNull() ? line : node.Mark().line + 1) {}
+struct Value::Document {
+    std::string origin;
+    std::vector<std::string> lines; // Only their ASCII can be relied on.
+    Allowance& allowance;
+};
 
-Value Value::parse(const std::string& text, const std::string& origin) {
+Value::Value(const YAML::Node& node, std::string name, std::shared_ptr<Document> document, int line)
+    : node_(node), name_(std::move(name)), document_(std::move(document)),
+      line_(node.IsNull() ? line : node.Mark().line + 1) {
+    size_t& used = document_->allowance.used;
+    used += cost_of_value + (node.IsScalar() ? node.Scalar().size() : 0);
+    if (used > Allowance::limit) {
+        fail(fmt::format("with its aliases and includes written out, the policy is larger than the "
+                         "limit of {} MiB",
+                         Allowance::limit >> 20));
+    }
+}
+
+Value Value::parse(const std::string& text, const std::string& origin, Allowance& allowance) {
+    const auto document = std::make_shared<Document>(Document{origin, {}, allowance});
+    std::istringstream stream(text);
+    for (std::string line; std::getline(stream, line);) {
+        std::erase(line, '\0');
+        document->lines.push_back(std::move(line));
+    }
     std::vector<YAML::Node> documents;
     try {
         documents = load_documents(text);
@@ -110,14 +114,46 @@ Value Value::parse(const std::string& text, const std::string& origin) {
         throw Error("{}: it is empty; a policy needs `version: 1` and a list of `apps`", origin);
     }
     if (documents.size() > 1) {
-        Value(documents[1], "", origin, 1)
+        Value(documents[1], "", document, 1)
             .fail("a second document starts here; merge it with the first");
     }
-    return {documents[0], "the policy", origin, 1};
+    return {documents[0], "the policy", document, 1};
+}
+
+std::string Value::where() const {
+    return fmt::format("{}:{}", document_->origin, line_);
 }
 
 void Value::fail(std::string_view problem) const {
-    throw Error("{}:{}: {}", origin_, line_, problem);
+    throw Error("{}: {}", where(), problem);
+}
+
+bool Value::has_needless_escape() const {
+    const auto [line, column] = std::pair<size_t, size_t>(node_.Mark().line, node_.Mark().column);
+    const auto& lines = document_->lines;
+    if (line >= lines.size() || column >= lines[line].size() || lines[line][column] != '"') {
+        return false;
+    }
+    const std::string& raw = lines[line];
+    for (size_t i = column + 1; i + 2 < raw.size() && raw[i] != '"'; i++) {
+        if (raw[i] == '\\' && (raw[++i] == ' ' || (raw[i] == 'x' && raw[i + 1] < '8'))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+uint64_t Value::number(uint64_t least, uint64_t most) const {
+    const std::string digits = text();
+    const bool hex = same_ignoring_case(digits.substr(0, 2), "0x");
+    const char* end = digits.data() + digits.size();
+    uint64_t value = 0;
+    const auto read = std::from_chars(digits.data() + (hex ? 2 : 0), end, value, hex ? 16 : 10);
+    if (read.ec != std::errc{} || read.ptr != end || value < least || value > most) {
+        fail(fmt::format("{} cannot be {:?}; give a whole number from {} to {}", name_, digits,
+                         least, most));
+    }
+    return value;
 }
 
 std::string Value::text() const {
@@ -130,10 +166,10 @@ std::string Value::text() const {
     return node_.Scalar();
 }
 
-size_t Value::choice(const Words& words) const {
+size_t Value::choice(Words words) const {
     const auto found = find_word(words, text());
     if (found == words.end()) {
-        fail(fmt::format("{} cannot be {:?}; {}", name_, text(), advice(text(), words)));
+        fail(fmt::format("{} cannot be {:?}; {}", name_, text(), spelling_advice(text(), words)));
     }
     return found - words.begin();
 }
@@ -147,24 +183,34 @@ std::vector<Value> Value::list(size_t limit) const {
     }
     std::vector<Value> values;
     for (const YAML::Node& item : node_) {
-        values.push_back({item, "each entry of " + name_, origin_, line_});
+        values.push_back({item, "each entry of " + name_, document_, line_});
     }
     return values;
 }
 
-std::map<std::string_view, Value> Value::mapping(const Words& allowed,
-                                                 const Words& required) const {
+std::vector<Value> Value::some(size_t limit) const {
+    std::vector<Value> values = list(limit);
+    if (values.empty()) {
+        fail(fmt::format("{} is an empty list; give at least one", name_));
+    }
+    return values;
+}
+
+Value::Keys Value::mapping(std::initializer_list<std::string_view> keys,
+                           std::initializer_list<std::string_view> required) const {
+    const Words allowed(keys);
     if (!node_.IsMap()) {
         fail(fmt::format("{} needs keys and values, such as `{}: ...`", name_, allowed[0]));
     }
-    std::map<std::string_view, Value> values;
+    Keys values;
     for (const auto& pair : node_) {
-        const Value key(pair.first, "a key", origin_, line_);
+        const Value key(pair.first, "a key", document_, line_);
         const auto word = find_word(allowed, key.text());
         if (word == allowed.end()) {
-            key.fail(fmt::format("unknown key {:?}; {}", key.text(), advice(key.text(), allowed)));
+            key.fail(fmt::format("unknown key {:?}; {}", key.text(),
+                                 spelling_advice(key.text(), allowed)));
         }
-        const Value value(pair.second, fmt::format("\"{}\"", *word), origin_, key.line_);
+        const Value value(pair.second, fmt::format("\"{}\"", *word), document_, key.line_);
         if (!values.emplace(*word, value).second) {
             key.fail(fmt::format("\"{}\" is given twice; keep one", *word));
         }

@@ -23,7 +23,15 @@ struct Alert {
     Act act;
 };
 
-using WallTime = std::chrono::system_clock::time_point;
+// In MITRE ATT&CK.
+struct Technique {
+    const char* id;
+    const char* name;
+};
+Technique technique_of(Protection protection);
+
+std::string timestamp_of(WallTime time);
+std::string host_name();
 
 // One line, with no newline. Guest strings may hold any bytes.
 std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time);
@@ -50,7 +58,8 @@ public:
     static constexpr unsigned guest_limit = 1000;
 
     // A loop that writes byte after byte is one attack. So an alert is only counted if, within the
-    // window, its process has had the same verdict on the same page from the same source.
+    // window, its process has had the same verdict on the same page and symbol, from the same
+    // process and module.
     void raise(const GuestName& guest, const Alert& alert);
     // Something may have gone unchecked.
     void raise_gap(const GuestName& guest, std::string_view cause);

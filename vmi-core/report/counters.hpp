@@ -1,14 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <vector>
 
 namespace vesper {
 
-// Since attaching. docs/reference.md says what each means.
+enum class AgentState { off, on, no_driver, unavailable };
+
+// Since attaching. docs/cli.md says what each means.
 struct Counters {
     bool agent = false;
+    AgentState agent_state = AgentState::off;
     uint64_t exits = 0;
 
     // Page-table events that reached the appliance.
@@ -34,19 +35,5 @@ struct Counters {
     uint64_t processes_degraded = 0;
     uint64_t tables = 0;
 };
-
-struct GuestStatus {
-    std::string name;
-    std::string uuid;
-    bool is_protected = false;
-    std::string reason; // If it is not.
-    int worker = 0;
-    uint64_t restarts = 0;
-    Counters counters;
-};
-
-// One guest's numbers alone; and every guest's, with its name, by UUID.
-std::string to_json(const GuestStatus& guest);
-std::string to_json(const std::vector<GuestStatus>& guests);
 
 } // namespace vesper

@@ -1,6 +1,10 @@
+#include <random>
+#include <sys/utsname.h>
+
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
+#include "base/text.hpp"
 #include "report/alerts.hpp"
 
 namespace vesper {
@@ -8,39 +12,15 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-struct Technique {
-    const char* id;
-    const char* name;
-};
+constexpr size_t suspects_size_limit = 32 << 10;
 
-constexpr std::array<Technique, 3> techniques = {{{"T1203", "Exploitation for Client Execution"},
-                                                  {"T1055", "Process Injection"},
-                                                  {"T1056.004", "Credential API Hooking"}}};
-constexpr std::array outcomes = {"allowed", "audited", "blocked", "killed"};
-
-struct Wording {
-    const char* name;
-    const char* phrase;
-};
-
-constexpr std::array<Wording, 9> acts = {{{"execute", "execution of"},
-                                          {"write", "a write to"},
-                                          {"write_file", "a write to the file behind"},
-                                          {"replace_page", "a change to"},
-                                          {"write_remote", "a write to"},
-                                          {"set_registers", "a change to"},
-                                          {"start_thread", "a thread started in"},
-                                          {"queue_apc", "an APC queued in"},
-                                          {"map_section", "a section mapped into"}}};
-constexpr std::array<Wording, 9> memories = {{{"module_code", "module code"},
-                                              {"import_table", "an import table"},
-                                              {"private_memory", "private memory"},
-                                              {"stack", "a stack"},
-                                              {"shared_memory", "shared memory"},
-                                              {"file", "a file's data"},
-                                              {"rewritten_code", "rewritten module code"},
-                                              {"registers", "a thread's registers"},
-                                              {"any", "its memory"}}};
+constexpr Names<act_names.size()> act_phrases = {
+    "execution of",        "a write to",       "a write to the file behind",
+    "a change to",         "a write to",       "a change to",
+    "a thread started in", "an APC queued in", "a section mapped into"};
+constexpr Names<memory_names.size()> memory_phrases = {
+    "module code",   "an import table",       "private memory",       "a stack",   "shared memory",
+    "a file's data", "rewritten module code", "a thread's registers", "its memory"};
 
 std::string hex(uint64_t number) {
     return fmt::format("{:#x}", number);
@@ -57,14 +37,17 @@ std::string message_of(const Alert& alert) {
     const Act& act = alert.act;
     const bool killed = alert.verdict.action == Action::kill;
     std::string text =
-        fmt::format("{} {} (pid {}){} {} {}", outcomes.at(size_t(alert.verdict.action)),
+        fmt::format("{} {} (pid {}){} {} {}", outcome_names.at(size_t(alert.verdict.action)),
                     alert.process.executable, alert.process.pid, killed ? " for" : ":",
-                    acts.at(size_t(act.kind)).phrase, memories.at(size_t(act.memory)).phrase);
-    if (!act.module.empty()) {
-        text += fmt::format(" at {}+{:#x}", act.module, act.module_offset);
-        text += act.symbol.empty() ? "" : fmt::format(" ({})", act.symbol);
-    } else if (act.address) {
-        text += " at " + hex(act.address.value);
+                    act_phrases.at(size_t(act.kind)), memory_phrases.at(size_t(act.memory)));
+    if (const Place& target = act.target; !target.module.empty()) {
+        text += fmt::format(" at {}+{:#x}", target.module, target.offset);
+        text += target.symbols.empty() ? "" : fmt::format(" ({})", target.symbols[0]);
+    } else if (target.address) {
+        text += " at " + hex(target.address.value);
+    }
+    if (!act.writer().module.empty()) {
+        text += " from " + act.writer().module;
     }
     if (act.source && act.source->space != alert.process.space) {
         text += fmt::format(" by {} (pid {})", act.source->executable, act.source->pid);
@@ -72,14 +55,80 @@ std::string message_of(const Alert& alert) {
     return text;
 }
 
+void add_place(Json& json, const Place& place, const char* address_key) {
+    if (place.address) {
+        json[address_key] = hex(place.address.value);
+    }
+    if (!place.module.empty()) {
+        json["module"] = place.module;
+        json["offset"] = hex(place.offset);
+    }
+    if (!place.symbols.empty()) {
+        json["symbol"] = place.symbols[0];
+        json["symbol_offset"] = place.symbol_offset;
+    }
+    if (place.symbols.size() > 1) {
+        json["aliases"] = std::vector(place.symbols.begin() + 1, place.symbols.end());
+    }
+    if (!place.code.empty()) {
+        json["code"] = to_hex(place.code);
+    }
+    if (!place.code.empty() || !place.module.empty()) {
+        json["bits"] = place.wide ? 64 : 32;
+    }
+}
+
+// All that the verdict went by, so that it can be reached again under another policy.
+Json details_of(const Alert& alert) {
+    const Act& act = alert.act;
+    Json json = {{"act", name_of(act.kind)}, {"target", {{"memory", name_of(act.memory)}}}};
+    add_place(json["target"], act.target, "address");
+    if (act.source) {
+        json["source"] = describe(*act.source);
+        json["source"]["parent"] = act.by_parent;
+        add_place(json["source"], act.instruction, "instruction");
+    }
+    if (!act.caller.module.empty()) {
+        add_place(json["source"]["caller"], act.caller, "address");
+    }
+    if (act.size != 0) {
+        json["size"] = std::min<uint64_t>(act.size, INT64_MAX);
+    }
+    if (act.spills) {
+        json["spills"] = true;
+    }
+    if (!act.can_be_dropped) {
+        json["irreversible"] = true;
+    }
+    if (act.suspects) {
+        json["suspects"] = Json::array();
+        size_t size = 0;
+        for (const std::string& module : *act.suspects) {
+            if ((size += module.size()) <= suspects_size_limit) {
+                json["suspects"].push_back(module);
+            }
+        }
+    }
+    if (const std::string& path = alert.process.started_as;
+        !path.empty() && path != alert.process.executable) {
+        json["started_as"] = path;
+    }
+    return json;
+}
+
+std::string new_id() {
+    std::random_device random;
+    return fmt::format("{:08x}{:08x}", random(), random());
+}
+
 Json record(const GuestName& guest, const std::string& message, WallTime time) {
-    const auto millis = std::chrono::floor<std::chrono::milliseconds>(time.time_since_epoch());
-    const std::tm utc = fmt::gmtime(std::chrono::system_clock::to_time_t(time));
-    return {{"@timestamp", fmt::format("{:%FT%T}.{:03}Z", utc, millis.count() % 1000)},
+    return {{"@timestamp", timestamp_of(time)},
             {"message", message},
             {"ecs", {{"version", "8.11.0"}}},
-            {"event", {{"kind", "alert"}, {"module", "vesper"}}},
-            {"host", {{"name", guest.name}, {"id", guest.uuid}}}};
+            {"event", {{"id", new_id()}, {"kind", "alert"}, {"module", "vesper"}}},
+            {"host", {{"name", guest.name}, {"id", guest.uuid}}},
+            {"observer",
+             {{"hostname", host_name()}, {"product", "Vesper"}, {"version", VESPER_VERSION}}}};
 }
 
 // A guest can make a path of any length, and must not get an alert dropped for its size.
@@ -102,40 +151,39 @@ std::string line_of(Json json) {
 
 } // namespace
 
+Technique technique_of(Protection protection) {
+    constexpr auto all = std::to_array<Technique>({{"T1203", "Exploitation for Client Execution"},
+                                                   {"T1055", "Process Injection"},
+                                                   {"T1056.004", "Credential API Hooking"}});
+    return all.at(size_t(protection));
+}
+
+std::string timestamp_of(WallTime time) {
+    const auto millis = std::chrono::floor<std::chrono::milliseconds>(time.time_since_epoch());
+    const std::tm utc = fmt::gmtime(std::chrono::system_clock::to_time_t(time));
+    return fmt::format("{:%FT%T}.{:03}Z", utc, millis.count() % 1000);
+}
+
+std::string host_name() {
+    utsname system{};
+    uname(&system);
+    return system.nodename;
+}
+
 std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time) {
-    const Act& act = alert.act;
-    const Technique& technique = techniques.at(size_t(alert.verdict.protection));
+    const Technique technique = technique_of(alert.verdict.protection);
     Json json = record(guest, message_of(alert), time);
     json["event"]["category"] = Json::array({"intrusion_detection"});
     json["event"]["type"] =
         Json::array({alert.verdict.action == Action::audit ? "allowed" : "denied"});
-    json["event"]["action"] = outcomes.at(size_t(alert.verdict.action));
+    json["event"]["action"] = outcome_names.at(size_t(alert.verdict.action));
     json["rule"] = {{"category", name_of(alert.verdict.protection)}, {"name", alert.app}};
     json["process"] = describe(alert.process);
     json["threat"] = {
         {"framework", "MITRE ATT&CK"},
         {"technique",
          {{"id", Json::array({technique.id})}, {"name", Json::array({technique.name})}}}};
-
-    Json& details = json["vesper"];
-    details["act"] = acts.at(size_t(act.kind)).name;
-    details["target"]["memory"] = memories.at(size_t(act.memory)).name;
-    if (act.address) {
-        details["target"]["address"] = hex(act.address.value);
-    }
-    if (!act.module.empty()) {
-        details["target"]["module"] = act.module;
-        details["target"]["offset"] = hex(act.module_offset);
-    }
-    if (!act.symbol.empty()) {
-        details["target"]["symbol"] = act.symbol;
-    }
-    if (act.source) {
-        details["source"] = describe(*act.source);
-    }
-    if (act.instruction) {
-        details["source"]["instruction"] = hex(act.instruction.value);
-    }
+    json["vesper"] = details_of(alert);
     return line_of(std::move(json));
 }
 

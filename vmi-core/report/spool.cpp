@@ -2,10 +2,15 @@
 
 #include <cerrno>
 #include <condition_variable>
+#include <cstring>
 #include <deque>
+#include <fcntl.h>
 #include <mutex>
 #include <poll.h>
-#include <unistd.h>
+#include <sys/stat.h>
+
+#include "base/error.hpp"
+#include "base/handle.hpp"
 
 namespace vesper {
 
@@ -72,6 +77,33 @@ Spool::Sink line_writer(int descriptor) {
             }
         }
         return true;
+    };
+}
+
+Spool::Sink file_writer(const std::string& path) {
+    const auto open_it = [path] {
+        return Handle(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
+                           S_IRUSR | S_IWUSR | S_IRGRP));
+    };
+    const auto file = std::make_shared<Handle>(open_it());
+    if (!*file) {
+        throw Error("{}: cannot write alerts there: {}", path, std::strerror(errno));
+    }
+    return [=, write = line_writer(file->get())](const std::string& text) mutable {
+        struct stat ours {};
+        struct stat named {};
+        const bool moved = fstat(file->get(), &ours) == 0 && S_ISREG(ours.st_mode) &&
+                           (stat(path.c_str(), &named) != 0 || named.st_ino != ours.st_ino ||
+                            named.st_dev != ours.st_dev);
+        if (Handle fresh = moved ? open_it() : Handle{}) {
+            *file = std::move(fresh);
+            write = line_writer(file->get());
+        }
+        if (moved && fstat(file->get(), &ours) == 0 && ours.st_nlink == 0) {
+            errno = ENOENT; // It has been deleted, and there can be no new one.
+            return false;
+        }
+        return write(text);
     };
 }
 

@@ -37,5 +37,8 @@ private:
 
 // A sink that writes each text as a line. The descriptor must stay open.
 Spool::Sink line_writer(int descriptor);
+// The same, appending to whichever file has this path at the time, so that it can be rotated.
+// Throws if it cannot be opened now.
+Spool::Sink file_writer(const std::string& path);
 
 } // namespace vesper

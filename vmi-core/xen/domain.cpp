@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "xen/libxc.hpp"
+#include "xen/setup.hpp"
 
 namespace vesper {
 namespace {
@@ -65,6 +66,21 @@ void Domain::lay_out_ram(uint64_t limit) {
     }
 }
 
+// The toolstack, which would refuse altp2m beside populate-on-demand, has no say here.
+void Domain::enable_altp2m() const {
+    const GuestSetup setup = setup_of(host_, id_);
+    if (setup.altp2m != GuestSetup::Altp2m::off) {
+        return;
+    }
+    if (setup.populates_on_demand) {
+        throw Error("guest {}: it started with less than its maximum of memory, which altp2m does "
+                    "not allow; `vesper doctor` gives the fix",
+                    name_);
+    }
+    check(xc_hvm_param_set(xc(), id_, HVM_PARAM_ALTP2M, XEN_ALTP2M_external),
+          "turn altp2m on, which Xen refuses beside nested virtualisation, and from 4.19 on");
+}
+
 void Domain::require_altp2m() const {
     bool active = false;
     if (xc_altp2m_get_domain_state(xc(), id_, &active) < 0 && errno == EOPNOTSUPP) {
@@ -78,12 +94,11 @@ void Domain::require_altp2m() const {
         throw Error("guest {}: altp2m is {}; set altp2m=\"external\" in its config and restart it",
                     name_, mode == XEN_ALTP2M_disabled ? "off" : "open to the guest's kernel");
     }
-    // With more, some could be asleep inside Xen, waiting for room on the ring. Xen would then
-    // refuse to close the ring of a worker that had died, and the guest would hang for good.
-    if (constexpr unsigned slots = __CONST_RING_SIZE(vm_event, page_size); vcpu_limit_ > slots) {
+    static_assert(most_vcpus == __CONST_RING_SIZE(vm_event, page_size));
+    if (vcpu_limit_ > most_vcpus) {
         throw Error("guest {}: it can have {} vCPUs, and Xen's event ring is safe for {}; lower "
                     "`vcpus` and `maxvcpus` in its config and restart it",
-                    name_, vcpu_limit_, slots);
+                    name_, vcpu_limit_, most_vcpus);
     }
     require_no_monitor();
 }

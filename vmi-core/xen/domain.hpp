@@ -19,6 +19,8 @@ public:
     Domain(const Domain&) = delete;
     Domain& operator=(const Domain&) = delete;
 
+    // Turns it on if it is off and Xen allows that. It then stays on until the guest restarts.
+    void enable_altp2m() const;
     // Throws unless Xen will let us protect it.
     void require_altp2m() const;
     void require_no_monitor() const;

@@ -88,6 +88,7 @@ struct Event {
     unsigned vcpu = 0;
     uint16_t view = 0;
     bool user_mode = false;
+    bool wide = true; // It runs 64-bit code.
     uint64_t cr3 = 0;
     Va kernel_gs; // Where both Windows and Linux keep their per-CPU data.
     Registers registers;

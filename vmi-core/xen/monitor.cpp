@@ -16,6 +16,7 @@ namespace {
 
 constexpr uint8_t breakpoint_vector = 3;
 constexpr uint64_t vmcall_length = 3;
+constexpr uint32_t long_segment = 1 << 9; // As Xen packs a segment's attributes.
 constexpr uint32_t no_error_code = ~0U;
 
 static_assert(offsetof(vm_event_regs_x86, rax) == 0 &&
@@ -33,6 +34,7 @@ Event event_from(const vm_event_request_t& request) {
     event.vcpu = request.vcpu_id;
     event.view = request.altp2m_idx;
     event.user_mode = cpu.cs_sel % 4 != 0;
+    event.wide = (cpu.cs.ar & long_segment) != 0;
     event.cr3 = cpu.cr3;
     event.kernel_gs = Va{event.user_mode ? cpu.shadow_gs : cpu.gs_base};
     std::memcpy(event.registers.gpr.data(), &cpu, sizeof event.registers.gpr);

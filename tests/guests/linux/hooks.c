@@ -102,6 +102,19 @@ static void string_store(void) {
     check();
 }
 
+static void store_by_memcpy(void) {
+    static void* (*volatile copy)(void*, const void*, size_t) = memcpy;
+    copy(aim_and_unlock(), &wanted, 1);
+    check();
+}
+
+// So that it is still hooked when something else happens.
+static void store_and_wait(void) {
+    store();
+    wait_at("THEN_WAIT_AT");
+    check();
+}
+
 static void vector_store(void) {
     __m128i* place = (__m128i*)aim_and_unlock();
     _mm_storeu_si128(place, _mm_xor_si128(_mm_loadu_si128(place), _mm_cvtsi32_si128(0xff)));
@@ -295,6 +308,8 @@ const struct route hook_routes[] = {
     {"store", store},
     {"store-while-not-executable", store_while_not_executable},
     {"string-store", string_store},
+    {"store-by-memcpy", store_by_memcpy},
+    {"store-and-wait", store_and_wait},
     {"vector-store", vector_store},
     {"atomic-store", atomic_store},
     {"split-store", split_store},

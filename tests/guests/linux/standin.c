@@ -20,6 +20,7 @@ void report(bool effect) {
 }
 
 void run_payload(const void* code) {
+    marker = 0;
     ((void (*)(int*))code)(&marker);
     report(marker != 0);
 }

@@ -48,6 +48,7 @@ public:
     uint64_t task_list = p->offset("task_struct", "tasks");
     uint64_t task_mm = p->offset("task_struct", "mm");
     uint64_t task_tgid = p->offset("task_struct", "tgid");
+    std::optional<uint64_t> task_parent = p->offset_if_any("task_struct", "real_parent");
     uint64_t task_stack = p->offset("task_struct", "stack");
     uint64_t task_signal = p->offset("task_struct", "signal");
     uint64_t task_thread_node = p->offset("task_struct", "thread_node");

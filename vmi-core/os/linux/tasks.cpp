@@ -71,6 +71,9 @@ ProcessInfo describe(const Kernel& kernel, SpaceId space, Va task) {
     ProcessInfo process;
     process.space = space;
     process.pid = task ? kernel.memory.read<uint32_t>(task + at.task_tgid) : 0;
+    if (const Va parent = task && at.task_parent ? kernel.pointer(task + *at.task_parent) : Va{}) {
+        process.parent = kernel.memory.read<uint32_t>(parent + at.task_tgid);
+    }
     const Va file = space ? kernel.pointer(mm_of(space) + at.mm_exe_file) : Va{};
     process.executable = file ? path_text(kernel, file + at.file_path) : "[kernel]";
     return process;

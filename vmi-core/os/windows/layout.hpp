@@ -102,6 +102,8 @@ public:
     uint64_t process_threads = p->offset("_KPROCESS", "ThreadListHead");
     uint64_t process_link = p->offset("_EPROCESS", "ActiveProcessLinks");
     uint64_t process_id = p->offset("_EPROCESS", "UniqueProcessId");
+    std::optional<uint64_t> process_parent =
+        p->offset_if_any("_EPROCESS", "InheritedFromUniqueProcessId");
     uint64_t process_short_name = p->offset("_EPROCESS", "ImageFileName");
     uint64_t process_file = p->offset("_EPROCESS", "ImageFilePointer");
     uint64_t process_name = p->offset("_EPROCESS", "SeAuditProcessCreationInfo") +

@@ -20,6 +20,7 @@ constexpr uint32_t system_call_count = 0x2000; // Windows ignores the higher bit
 constexpr ptrdiff_t children_limit = 1024;
 constexpr size_t creators_limit = 16384;
 constexpr size_t doomed_limit = 65536;
+constexpr size_t ended_limit = 256;
 
 } // namespace
 
@@ -172,6 +173,7 @@ void Probes::on_access_fault(Event& event) {
 void Probes::on_insert_process(Event& event) {
     const SpaceId space{calls_.argument(event, 0)};
     const SpaceId creator = owner_of(kernel_, current_thread(kernel_, event));
+    std::erase(ended_, space);
     const bool room = creators_.size() < creators_limit &&
                       std::ranges::count(creators_, creator,
                                          &decltype(creators_)::value_type::second) < children_limit;
@@ -205,6 +207,10 @@ void Probes::on_clean_address_space(Event& event) {
                   [&](const auto& entry) { return entry.first == space || entry.second == space; });
     doomed_.erase(space);
     enable(kernel_.layout.access_fault, !doomed_.empty());
+    ended_.push_back(space);
+    if (ended_.size() > ended_limit) {
+        ended_.pop_front();
+    }
     activity_.ended(space);
 }
 

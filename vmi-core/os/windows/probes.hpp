@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <set>
 
 #include "os/system.hpp"
@@ -21,6 +22,8 @@ public:
     void kill(Event* event, SpaceId space);
     // Whether the event's process is setting up a child that has not run yet.
     bool is_setting_up(const Event& event, SpaceId child) const;
+    // Whether we have told of its end, which the kernel's own records show only later.
+    bool has_ended(SpaceId space) const { return std::ranges::count(ended_, space) > 0; }
 
 private:
     using Handler = void (Probes::*)(Event&);
@@ -66,6 +69,7 @@ private:
     std::set<uint32_t> map_calls_;
     std::map<SpaceId, SpaceId> creators_; // Of processes that have not run yet.
     std::set<SpaceId> doomed_;
+    std::deque<SpaceId> ended_; // The latest.
     std::map<Va, ApcCaller> apc_callers_;
     std::map<uint32_t, std::chrono::steady_clock::time_point> apc_crowd_; // By system call.
     bool stopped_ = false;

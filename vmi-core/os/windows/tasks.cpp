@@ -58,6 +58,9 @@ ProcessInfo describe(const Kernel& kernel, const Paths& paths, SpaceId space) {
     ProcessInfo process;
     process.space = space;
     process.pid = kernel.read<uint32_t>(process_of(space) + kernel.layout.process_id);
+    if (const auto parent = kernel.layout.process_parent) {
+        process.parent = kernel.read<uint32_t>(process_of(space) + *parent);
+    }
     try {
         process.executable = path_of(kernel, paths, process_of(space));
     } catch (const GuestFault&) {

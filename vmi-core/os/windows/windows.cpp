@@ -18,7 +18,8 @@ std::vector<ProcessInfo> Windows::processes() const {
     for (const Va process : kernel_.members(kernel_.symbol(at.process_list), at.process_link,
                                             listed_limit, "processes")) {
         // One that has ended stays listed for as long as anyone has a handle to it.
-        if (kernel_.bits(process, at.process_cleaned) == 0) {
+        if (kernel_.bits(process, at.process_cleaned) == 0 &&
+            !(probes_ && probes_->has_ended(SpaceId{process.value}))) {
             all.push_back(describe(SpaceId{process.value}));
         }
     }

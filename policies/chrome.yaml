@@ -1,0 +1,53 @@
+# Google Chrome.
+# Written from published descriptions. It has not been run against Google Chrome, so audit first.
+version: 1
+mode: audit
+apps:
+  - name: chrome
+    path: &program
+      - '%ProgramFiles%\Google\Chrome*\Application\chrome.exe'
+      - '%ProgramFiles(x86)%\Google\Chrome*\Application\chrome.exe'
+      - '%LocalAppData%\Google\Chrome*\Application\chrome.exe'
+    jit: allow # JavaScript, and the sandbox's system call stubs.
+exceptions:
+  - app: chrome
+    protection: injection
+    acts: [write_remote]
+    source: {process: *program, parent: true}
+    target: {memory: data}
+    reason: The sandbox's broker sets variables in its own children
+  - app: chrome
+    protection: injection
+    acts: [write_remote]
+    source: {process: *program, parent: true}
+    target: &stubs
+      module: ['%SystemRoot%\System32\ntdll.dll', '%SystemRoot%\SysWOW64\ntdll.dll']
+      exports:
+        [NtCreateFile, NtOpenFile, NtQueryAttributesFile, NtQueryFullAttributesFile,
+         NtSetInformationFile, NtSetInformationThread, NtOpenProcess, NtOpenProcessToken,
+         NtOpenProcessTokenEx, NtOpenThread, NtOpenThreadToken, NtOpenThreadTokenEx,
+         NtMapViewOfSection, NtUnmapViewOfSection, NtCreateSection]
+      max_bytes: 16
+    reason: The broker redirects its own children's system calls
+  - app: chrome
+    protection: hooks
+    source: {process: *program, parent: true}
+    target: *stubs
+    reason: The same writes, as hooks
+  - app: chrome
+    protection: hooks
+    source: {module: *program}
+    target:
+      module: ['%SystemRoot%\System32\kernel32.dll', '%SystemRoot%\SysWOW64\kernel32.dll']
+      memory: import_table
+      max_bytes: 4
+    reason: It edits kernel32's export table, which can share a page with the imports
+  - app: chrome
+    protection: hooks
+    source:
+      module: &library
+        - '%ProgramFiles%\Google\Chrome*\Application\*\chrome.dll'
+        - '%ProgramFiles(x86)%\Google\Chrome*\Application\*\chrome.dll'
+        - '%LocalAppData%\Google\Chrome*\Application\*\chrome.dll'
+    target: {module: *library, imports: [GetFontData, CreateDCA]}
+    reason: The PDF viewer replaces two of its own imports

@@ -1,0 +1,23 @@
+# Microsoft PowerPoint, from Click-to-Run or an MSI.
+# Written from published descriptions. It has not been run against PowerPoint, so audit first.
+version: 1
+mode: audit
+apps:
+  - name: powerpoint
+    path:
+      - '%ProgramFiles%\Microsoft Office*\**\Office1?\POWERPNT.EXE'
+      - '%ProgramFiles(x86)%\Microsoft Office*\**\Office1?\POWERPNT.EXE'
+    jit: allow # VBA, .NET add-ins and Click-to-Run's trampolines.
+exceptions:
+  - app: powerpoint
+    protection: hooks
+    source:
+      module:
+        - '%ProgramFiles%\Microsoft Office*\root\**\AppvIsvSubsystems[36][24].dll'
+        - '%ProgramFiles(x86)%\Microsoft Office*\root\**\AppvIsvSubsystems[36][24].dll'
+        - '%CommonProgramFiles%\microsoft shared\ClickToRun\AppvIsvSubsystems[36][24].dll'
+    target:
+      module: ['%SystemRoot%\System32\ntdll.dll', '%SystemRoot%\SysWOW64\ntdll.dll']
+      exports: ['Nt*']
+      max_bytes: 16
+    reason: Click-to-Run redirects files and the registry, and PowerPoint does not start without that

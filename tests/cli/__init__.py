@@ -1,0 +1,1 @@
+"""The command line, the shipped policies and the docs, with no Xen."""

@@ -1,0 +1,258 @@
+"""The operator's guide, command by command, and policies that change under running processes."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from cli.helpers import check_ecs, examples, read_cef
+from lab import daemon, tools
+from lab.host import BUILD, ROOT, libraries
+from lab.machine import GUEST
+from lab.xen import Probe
+from scenarios.harness import kernel_complaints, protected
+
+GUIDE = "docs/operating.md"
+LEDGER = "/opt/ledger/ledger"
+# uftrace traces library calls by overwriting a program's import table.
+TRACER = Path("/usr/lib/x86_64-linux-gnu/uftrace/libmcount.so")
+TRACED = f"uftrace record --no-event --no-args --force -d /tmp/trace {LEDGER}"
+RSYSLOG = """
+module(load="imtcp") input(type="imtcp" port="514")
+module(load="imudp") input(type="imudp" port="514")
+local4.* /tmp/siem
+"""
+
+
+def install_tools(lab):
+    root, programs = tools.root(), {}
+    modules = ("imtcp", "imudp", "lmnet", "lmnetstrms", "lmtcpsrv", "lmnsd_ptcp")
+    for name in modules:
+        place = f"{tools.LIBRARIES}/rsyslog/{name}.so"
+        programs[f"/{place}"] = root / place
+    programs |= {f"/bin/{name}": root / "usr/sbin" / name for name in ("rsyslogd", "logrotate")}
+    daemon.put_programs(lab, programs, search=[root / tools.LIBRARIES])
+    daemon.install_cli(lab)
+    lab.dom0.put(
+        {"/etc/rsyslog.conf": RSYSLOG.encode(), "/tmp/rotate": ROOT / "installer/vesper.logrotate"}
+    )
+    lab.dom0.check(
+        "ifconfig lo up; mkdir -p /var/log/vesper; echo root:x:0:0::/:/bin/sh > /etc/passwd"
+    )
+
+
+def install_ledger(lab):
+    files = {LEDGER: BUILD / "tests/guests/linux/standin"}
+    for file in (Path("/usr/bin/uftrace"), TRACER):
+        files |= {str(path): path for path in (file, *libraries(file))}
+    absent = lab.guest.check(f"for f in {' '.join(files)}; do [ -e $f ] || echo $f; done").split()
+    lab.guest.put({place: files[place] for place in absent})
+
+
+def ask(lab, command):
+    return json.loads(lab.dom0.run(f"vesper {command} --json").stdout)
+
+
+def traced_calls(lab):
+    assert lab.guest.check(f"{TRACED} ordinary use-vdso", timeout=100) == "effect\n"
+    return lab.guest.run("uftrace report -d /tmp/trace").text
+
+
+def check_outputs(lab):
+    lab.dom0.check("cd /var/log/vesper; cat alerts.jsonl.1 alerts.jsonl > /tmp/all")
+    alerts = list(map(json.loads, lab.dom0.check("cat /tmp/all").splitlines()))
+    for alert in alerts:
+        check_ecs(alert)
+    lab.dom0.check(f"until [ $(cat /tmp/siem | wc -l) -ge {len(alerts)} ]; do sleep 0.2; done")
+    received = [read_cef(line)[1] for line in lab.dom0.check("cat /tmp/siem").splitlines()]
+    assert [(one["externalId"], one["act"], one["msg"]) for one in received] == [
+        (one["event"]["id"], one["event"]["action"], one["message"]) for one in alerts
+    ]
+    metrics = lab.dom0.check("wget -q -O - http://127.0.0.1:9477/metrics")
+    subprocess.run(
+        [tools.root() / "usr/bin/promtool", "check", "metrics"], input=metrics.encode(), check=True
+    )
+    documented = set(re.findall(r"`(vesper_\w+)`", (ROOT / "docs/alerts.md").read_text()))
+    assert set(re.findall(r"# TYPE (\w+)", metrics)) == documented
+    return alerts, metrics
+
+
+def test_the_operators_day(lab):
+    install_tools(lab)
+    install_ledger(lab)
+    lab.dom0.check("rsyslogd")
+    lab.dom0.put({"/etc/vesper/policy.yaml": examples(GUIDE, "yaml")[0].encode()})
+    steps = iter(examples(GUIDE, "sh"))
+
+    def step(alert_id=""):
+        return lab.dom0.check(f"cd /tmp; id={alert_id}\n{next(steps)}")
+
+    before = Probe(lab, GUEST).state()
+    assert re.search(r"the CPU has VMFUNC and #VE(?s:.*)\n0 of \d+ checks failed", step())
+    assert Probe(lab, GUEST).state() == before
+    step()
+    lab.dom0.check(f"{{ {next(steps)} echo $! > /tmp/pid; }} > /tmp/log 2>&1")
+    lab.dom0.check("until vesper status; do kill -0 $(cat /tmp/pid); sleep 1; done")
+    assert len(re.findall(rf"\n{GUEST} +protected +on ", step())) == 2
+    assert lab.dom0.check("stat -c %a /run/vesper /run/vesper/vesperd.sock") == "700\n600\n"
+
+    assert "puts" in traced_calls(lab)
+    lines = step().splitlines()
+    assert lines
+    assert all(f"audited {LEDGER}" in line and str(TRACER) in line for line in lines)
+    alert_id = next(line.split()[1] for line in lines if "(puts)" in line)
+    explanation = step(alert_id)
+    assert re.search(rf"Source +{TRACER}\+0x\w+\n.* mov \[", explanation)
+    assert re.search(rf"Target +{LEDGER}\+0x\w+ \(puts\)", explanation)
+    lab.dom0.check("logrotate -f -s /tmp/rotated /tmp/rotate")
+    assert f"Now: {len(lines)} allowed." in step(alert_id)
+    assert '"ledger": exploit block, injection block, hooks block' in step()
+
+    # The collector is away for what follows, and misses nothing.
+    lab.dom0.check(
+        "kill $(cat /run/rsyslogd.pid); while [ -e /run/rsyslogd.pid ]; do sleep 0.1; done"
+    )
+    lab.dom0.check("vesper alerts -f -n 0 > /tmp/followed 2>&1 & echo $! > /tmp/follower; sleep 1")
+    assert "puts" in traced_calls(lab)
+    assert lab.guest.check(f"{TRACED} hooks store imports") == "no effect\n"
+    assert lab.guest.check(f"{LEDGER} exploit heap").startswith("no effect\n")
+    (mine,) = (one for one in ask(lab, "policy show")["exceptions"] if one["reason"] == "SEC-412")
+    assert mine["hits"] >= 2 * len(lines)
+    lab.dom0.check(
+        "until [ $(wc -l < /tmp/followed) = 2 ]; do sleep 0.2; done; kill $(cat /tmp/follower)"
+    )
+    assert lab.dom0.run("vesper status").status == 3
+    lab.dom0.check("rsyslogd")
+
+    alerts, metrics = check_outputs(lab)
+    assert [(one["rule"]["category"], one["event"]["action"]) for one in alerts[len(lines) :]] == [
+        ("hooks", "blocked"),
+        ("exploit", "blocked"),
+    ]
+    assert len(lab.dom0.check("cat /var/log/vesper/alerts.jsonl").splitlines()) == 2
+    assert re.search(r'vesper_alerts_total{.*protection="exploit",action="blocked"} 1\n', metrics)
+    assert f'reason="SEC-412"}} {mine["hits"]}\n' in step()
+    assert next(steps, None) is None
+    lab.dom0.check(
+        "vesper alerts -n 1 --syslog udp://127.0.0.1\n"
+        f"until [ $(wc -l < /tmp/siem) -gt {len(alerts)} ]; do sleep 0.2; done\n"
+        "vesper doctor; kill $(cat /tmp/pid); while [ -e /run/vesper/vesperd.sock ]; do sleep 0.2; done"
+    )
+    assert kernel_complaints(lab) == []
+
+
+def apply(lab, text):
+    lab.dom0.put({"/tmp/next.yaml": f"version: 1\n{text}".encode()})
+    return lab.dom0.run("vesper policy apply /tmp/next.yaml")
+
+
+class Waiting:
+    """A stand-in that waits, before its route or part way through."""
+
+    def __init__(self, lab, name, route, at="WAIT_AT", folder="block"):
+        self.lab, self.place = lab, f"/tmp/{name}"
+        lab.guest.check(
+            f"mkfifo {self.place}; {at}={self.place} /work/{folder}/standin {route} > {self.place}.out &\n"
+            f"echo $! > {self.place}.pid; until grep -q wait_for_partner /proc/$!/wchan; do sleep 0.05; done"
+        )
+
+    def finish(self):
+        return self.lab.guest.check(
+            f"echo > {self.place}; while grep -qs standin /proc/$(cat {self.place}.pid)/cmdline; do sleep 0.05; done\n"
+            f"cat {self.place}.out"
+        ).splitlines()
+
+
+APP = "apps: [{name: a, path: /work/block/*, %s}]\n"
+STOPPED = ["no effect", "signal 11"]
+
+
+def test_a_reload_reaches_running_processes(lab):
+    daemon.install_cli(lab)
+    with protected(lab, True, "version: 1\napps: []") as guest:
+        unnamed = Waiting(lab, "unnamed", "exploit heap")
+        assert apply(lab, APP % "exploit: audit, hooks: allow").status == 0
+        audited = Waiting(lab, "audited", "exploit again", "THEN_WAIT_AT")
+        hooker = Waiting(lab, "hooker", "hooks store imports")
+        spared = Waiting(lab, "spared", "exploit heap")
+        assert apply(lab, APP % "").status == 0
+        assert [one["app"] for one in ask(lab, "status")["guests"][0]["processes"]] == ["a"] * 4
+
+        for bad, words in (
+            (APP % "hook: allow", 'did you mean "hooks"'),
+            ("guests: other\napps: []", "does not cover it"),
+        ):
+            refusal = apply(lab, bad)
+            assert (refusal.status, words in refusal.stderr.decode()) == (1, True)
+            assert lab.dom0.check("cat /tmp/policy.yaml") == "version: 1\n" + APP % ""
+        assert unnamed.finish() == STOPPED
+        assert audited.finish() == ["effect", *STOPPED]
+        assert hooker.finish() == ["no effect"]
+
+        # What an exception let run stops with the exception.
+        rule = "exceptions: {app: a, protection: exploit, target: {memory: private_memory}, reason: r, expires: 2190-01-01}"
+        assert apply(lab, APP % "" + rule).status == 0
+        excused = Waiting(lab, "excused", "exploit again", "THEN_WAIT_AT")
+        lab.dom0.check(
+            "date -u -s 2190.01.02-00:00; until grep -q 'has expired' /tmp/log; do sleep 0.2; done; sleep 0.5"
+        )
+        assert excused.finish() == ["effect", *STOPPED]
+        assert guest.vesperd.verify() == []
+
+        assert apply(lab, "apps: []").status == 0
+        assert guest.vesperd.counters()["tables_now"] == 0
+        assert spared.finish() == ["effect"]
+    assert kernel_complaints(lab) == []
+
+
+def test_an_excepted_hook_outlasts_a_restart_and_no_other_does(lab):
+    def hooked(target):
+        return Waiting(lab, target, f"hooks store-and-wait {target}", "THEN_WAIT_AT", "excused")
+
+    excepted, other = hooked("libc"), hooked("library")
+    with protected(lab, True) as guest:
+        assert (excepted.finish(), other.finish()) == (["effect"] * 2, ["effect", "no effect"])
+        (alert,) = guest.vesperd.new_alerts()
+        assert (alert["vesper"]["act"], alert["vesper"]["target"]["symbol"]) == (
+            "replace_page",
+            "idle",
+        )
+        assert "/work/excused/standin" in alert["vesper"]["suspects"]
+
+
+def test_doctor_finds_each_guests_fault_and_a_reload_follows_guests(lab):
+    daemon.install_cli(lab)
+    probe = Probe(lab, GUEST)
+    lab.dom0.check(
+        'cd /tmp; xl create -q /dev/null \'name="plain";type="pvh";memory=32;kernel="/grub"\'; sleep 0.2; xl pause plain\n'
+        f"cp /bin/xen-probe drakvuf; mkfifo hold; ./drakvuf {probe.domain} monitor < hold &\n"
+        "sleep 1000 > hold & echo $! > holder; sleep 0.5"
+    )
+
+    def failures():
+        checks = ask(lab, "doctor")["checks"]
+        return {
+            (one["subject"], one["check"]): one["fix"]
+            for one in checks
+            if one["result"] == "failure"
+        }
+
+    found = failures()
+    assert set(found) == {(GUEST, "monitor"), ("plain", "altp2m")}
+    assert found[GUEST, "monitor"].startswith("stop drakvuf (pid ")
+    assert found["plain", "altp2m"].startswith('set altp2m="external"')
+    lab.dom0.check("kill $(cat /tmp/holder); sleep 0.5")
+
+    def states():
+        return {one["name"]: (one["state"], one["reason"]) for one in ask(lab, "status")["guests"]}
+
+    command = "vesperd --policy /tmp/policy.yaml --profile /tmp/linux.json --enable-altp2m"
+    with daemon.protect(lab, "version: 1\nguests: none\napps: []", True, command):
+        uncovered = ("unprotected", "the policy does not cover it")
+        assert apply(lab, APP % "").status == 3
+        assert states() == {GUEST: ("protected", ""), "plain": ("unprotected", "it is booting")}
+        assert set(failures()) == {("plain", "protection")}
+        assert lab.guest.check("/work/block/standin exploit heap").splitlines() == STOPPED
+        assert apply(lab, "guests: none\napps: []").status == 0
+        assert states() == {GUEST: uncovered, "plain": uncovered}
+        assert probe.state()["views"] == 0

@@ -1,0 +1,160 @@
+#include <gmock/gmock.h>
+
+#include "fakes.hpp"
+#include "memory/decoder.hpp"
+#include "protect/judge.hpp"
+
+namespace vesper {
+namespace {
+
+using testing::HasSubstr;
+using namespace std::chrono_literals;
+
+App app_with(const std::string& exception) {
+    const std::string text =
+        "version: 1\napps: [{name: ledger, path: /a}]\nexceptions:\n  - {reason: r, " + exception +
+        "}";
+    return parse_policy(text, "p.yaml").for_guest("", "").apps.at(0);
+}
+
+bool allows(const std::string& conditions, const Act& act) {
+    const App app = app_with(fmt::format("app: Ledger, protection: {}, {}",
+                                         name_of(protection_against(act.kind)), conditions));
+    return judge(app, act).action == Action::allow;
+}
+
+Act hook() {
+    return {.kind = Act::Kind::write,
+            .memory = Memory::module_code,
+            .target = {.module = R"(C:\Windows\System32\ntdll.dll)",
+                       .offset = 0x1008,
+                       .symbols = {"NtOpenFile", "ZwOpenFile"},
+                       .symbol_offset = 8},
+            .size = 8,
+            .source = ProcessInfo{.executable = R"(C:\a.exe)"},
+            .instruction = {.module = R"(C:\Program Files\EDR\sensor.dll)"}};
+}
+
+const std::string sensor = R"(source: {module: '%ProgramFiles%\EDR\sensor.dll'})";
+
+TEST(Exception, AllowsAHookAndNoNearMiss) {
+    const std::string rule =
+        sensor + ", target: {module: NTDLL.dll, exports: [ZwOpenFile], max_bytes: 16}";
+    EXPECT_TRUE(allows(rule, hook()));
+    const std::vector<void (*)(Act&)> misses = {
+        [](Act& act) { act.size = 9; },
+        [](Act& act) { act.size = 0; },
+        [](Act& act) { act.size = ~uint64_t{0}; },
+        [](Act& act) { act.spills = true; },
+        [](Act& act) { act.target.symbols = {"NtOpenFileEx"}; },
+        [](Act& act) { act.target.symbols.clear(); },
+        [](Act& act) { act.target.module = R"(C:\notntdll.dll)"; },
+        [](Act& act) { act.memory = Memory::import_table; },
+        [](Act& act) { act.instruction.module = R"(C:\Users\u\EDR\sensor.dll)"; },
+        [](Act& act) { act.instruction.module.clear(); },
+        [](Act& act) { act.caller.module = R"(C:\other.dll)"; },
+    };
+    for (size_t i = 0; i < misses.size(); i++) {
+        Act act = hook();
+        misses[i](act);
+        EXPECT_FALSE(allows(rule, act)) << i;
+    }
+}
+
+TEST(Exception, AnOffsetOrAnImportBoundsItToo) {
+    EXPECT_TRUE(allows("target: {module: ntdll.dll, offsets: [0x1000]}", hook()));
+    EXPECT_FALSE(allows("target: {module: ntdll.dll, offsets: [0xfff, 0x1009]}", hook()));
+    Act slot = hook();
+    slot.memory = Memory::import_table;
+    slot.target.symbol_offset = 0;
+    EXPECT_TRUE(allows("target: {imports: 'NtOpen*'}", slot));
+    slot.target.wide = false;
+    EXPECT_FALSE(allows("target: {imports: 'NtOpen*'}", slot));
+}
+
+TEST(Exception, CoversAnOlderHookOnlyWhereItsModuleIsLoaded) {
+    Act found = hook();
+    found.kind = Act::Kind::replace_page;
+    found.source.reset();
+    found.instruction = {};
+    EXPECT_FALSE(allows(sensor, found));
+    found.suspects = {R"(C:\other.dll)"};
+    EXPECT_FALSE(allows(sensor, found));
+    EXPECT_FALSE(allows("source: {parent: true}", found));
+    EXPECT_TRUE(allows("source: {parent: true}, target: {exports: NtOpenFile}", found));
+    found.suspects->push_back(hook().instruction.module);
+    EXPECT_TRUE(allows(sensor, found));
+}
+
+TEST(Exception, LastsThroughItsLastDay) {
+    const App app = app_with("app: '*', protection: hooks, expires: 2027-06-30, " + sensor);
+    const WallTime end = std::chrono::sys_days(2027y / 7 / 1);
+    EXPECT_EQ(judge(app, hook(), end - 1s).exemption, app.exemptions.at(0).get());
+    EXPECT_EQ(judge(app, hook(), end).action, Action::block);
+}
+
+TEST(Exception, KeepsItsIdWhenOnlyRenewed) {
+    const auto id_of = [](const std::string& rest) {
+        return app_with("app: ledger, protection: hooks, " + rest).exemptions.at(0)->id;
+    };
+    EXPECT_EQ(id_of(sensor), id_of("expires: 2030-01-01, " + sensor));
+    EXPECT_NE(id_of("source: {module: /a}"), id_of("source: {process: /a}"));
+}
+
+TEST(Exception, IsRefusedIfItIsNotNarrowOrCouldNeverMatch) {
+    const std::string hooks = "app: ledger, protection: hooks, ";
+    const std::map<std::string, std::string> cases = {
+        {hooks, "p.yaml:4: this exception names no source and no target"},
+        {hooks + "source: {parent: false}, target: {max_bytes: 8}",
+         "names no source and no target"},
+        {"app: leger, protection: hooks, " + sensor,
+         "no app is called \"leger\"; did you mean \"ledger\"?"},
+        {hooks + "source: {module: sensor.dll}", "is not a full path"},
+        {hooks + "target: {export: a}", "did you mean \"exports\"?"},
+        {hooks + "target: {offsets: 16}", "needs the \"module\""},
+        {hooks + "target: {module: a, max_bytes: 0}", "give a whole number from 1"},
+        {hooks + "target: {memory: stack}", "use one of: module_code, import_table"},
+        {hooks + "target: {memory: import_table, exports: a}", "could never match"},
+        {hooks + "acts: queue_apc, " + sensor, "use one of: write, write_file, replace_page"},
+        {hooks + "expires: 01/02/2027, " + sensor, "give a day as YYYY-MM-DD"},
+        {hooks + "expires: 2027-02-30, " + sensor, "give a day as YYYY-MM-DD"},
+        {hooks + "expires: 30-06-27, " + sensor, "give a day as YYYY-MM-DD"},
+        {"app: ledger, protection: exploit, " + sensor, "an execution has no source"},
+        {"app: ledger, protection: injection, " + sensor, "known by its \"process\""},
+    };
+    for (const auto& [text, message] : cases) {
+        EXPECT_THAT(error_from([&text = text] { app_with(text); }), HasSubstr(message)) << text;
+    }
+}
+
+TEST(Exception, AliasesCannotMultiplyItsLists) {
+    std::string text =
+        "version: 1\napps: [{name: &n " + std::string(4000, 'a') +
+        ", path: /a}]\nexceptions: [&e {app: *n, protection: hooks, reason: r, target: {exports: [";
+    for (int i = 0; i < 999; i++) {
+        text += "*n, ";
+    }
+    text += "]}}, *e, *e, *e]";
+    EXPECT_THAT(error_from([&] { parse_policy(text, "p.yaml"); }), HasSubstr("limit of 8 MiB"));
+}
+
+uint64_t size_of(std::vector<uint8_t> code, uint64_t count = 0, uint64_t flags = 0,
+                 bool wide = true) {
+    Registers cpu{.rflags = flags};
+    cpu.gpr[rcx] = count;
+    return bytes_written(code, wide, cpu);
+}
+
+TEST(Exception, GoesByHowFarAStoreCanReach) {
+    EXPECT_EQ(size_of({0x88, 0x07}), 1U);                    // mov %al, (%rdi)
+    EXPECT_EQ(size_of({0x48, 0x89, 0x07}), 8U);              // mov %rax, (%rdi)
+    EXPECT_EQ(size_of({0x48, 0x89, 0x07}, 0, 0, false), 0U); // dec %eax
+    EXPECT_EQ(size_of({0xc5, 0xfe, 0x7f, 0x07}), 32U);       // vmovdqu %ymm0, (%rdi)
+    EXPECT_EQ(size_of({0xf3, 0x48, 0xa5}, 5), 40U);          // rep movsq
+    EXPECT_EQ(size_of({0xf3, 0x48, 0xa5}, 5, 1 << 10), 0U);  // The same, downwards.
+    EXPECT_EQ(size_of({0xf3, 0x48, 0xa5}, (1UL << 61) + 1), 0U);
+    EXPECT_EQ(size_of({0x0f, 0xae, 0x27}), 0U); // xsave (%rdi)
+}
+
+} // namespace
+} // namespace vesper

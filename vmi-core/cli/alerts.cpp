@@ -1,0 +1,154 @@
+// vesper alerts and explain
+#include <deque>
+#include <thread>
+
+#include "cli/client.hpp"
+#include "cli/terminal.hpp"
+#include "memory/decoder.hpp"
+#include "report/syslog.hpp"
+
+namespace vesper {
+namespace {
+
+constexpr auto follow_interval = std::chrono::milliseconds(500);
+constexpr size_t instructions_shown = 6;
+
+void follow(const AlertsOptions& options, std::string bookmark, const AlertTaker& show) {
+    for (bool running = true;; std::this_thread::sleep_for(follow_interval)) {
+        std::fflush(stdout);
+        try {
+            bookmark = read_new_alerts(options, bookmark, show);
+            running = true;
+        } catch (const Error& error) {
+            if (std::exchange(running, false)) {
+                fmt::print(stderr, "vesper: waiting: {}\n", printable(error.what()));
+            }
+        }
+    }
+}
+
+Json describe(const Place& place) {
+    std::string where = place.module.empty() ? fmt::format("{:#x}", place.address.value)
+                                             : fmt::format("{}+{:#x}", place.module, place.offset);
+    if (!place.symbols.empty()) {
+        where += place.symbol_offset == 0 || place.symbol_offset == UINT32_MAX
+                     ? fmt::format(" ({})", place.symbols[0])
+                     : fmt::format(" ({}+{:#x})", place.symbols[0], place.symbol_offset);
+    }
+    Json json = {{"place", where}, {"disassembly", Json::array()}};
+    const std::span code(reinterpret_cast<const uint8_t*>(place.code.data()), place.code.size());
+    for (const Disassembled& line : disassemble(code, place.address, place.wide)) {
+        if (json["disassembly"].size() < instructions_shown) {
+            json["disassembly"].push_back(
+                {{"address", fmt::format("{:#x}", line.address.value)},
+                 {"bytes", to_hex(place.code.substr(line.address - place.address, line.length))},
+                 {"text", line.text}});
+        }
+    }
+    return json;
+}
+
+void print_field(std::string_view label, const std::string& text) {
+    print_line("{:9}{}", label, text);
+}
+
+void print_place(std::string_view label, const Json& place) {
+    print_field(label, place["place"]);
+    Table rows;
+    for (const Json& line : place["disassembly"]) {
+        rows.push_back({line["address"], line["bytes"], line["text"]});
+    }
+    print_table(rows, std::string(11, ' '));
+}
+
+void print_explanation(const Record& record, const Json& places) {
+    print_line("{}", record.message);
+    fmt::print("\n");
+    print_field("When", record.timestamp);
+    print_field("Guest", fmt::format("{} ({})", record.guest.name, record.guest.uuid));
+    if (!record.alert) {
+        return;
+    }
+    const auto& [verdict, app, process, act] = *record.alert;
+    const Technique technique = technique_of(verdict.protection);
+    print_field("Process", fmt::format("{} (pid {})", process.executable, process.pid));
+    print_field("Rule", fmt::format("{} of the app \"{}\" ({}, {})", name_of(verdict.protection),
+                                    app, technique.id, technique.name));
+    print_field("Act", fmt::format("{}, {}{}", name_of(act.kind), name_of(act.memory),
+                                   act.size != 0 ? fmt::format(", {} bytes", act.size) : ""));
+    if (act.source) {
+        print_field("By", fmt::format("{} (pid {}){}", act.source->executable, act.source->pid,
+                                      act.by_parent ? ", its parent" : ""));
+    } else if (act.suspects) {
+        print_field("By", "unknown: it may have been done before the process was protected");
+    }
+    for (const auto& [key, label] :
+         {std::pair("source", "Source"), {"caller", "Caller"}, {"target", "Target"}}) {
+        if (places.contains(key)) {
+            print_place(label, places[key]);
+        }
+    }
+    fmt::print("\n");
+    print_line("If this is harmless: vesper exception suggest {}", record.id);
+}
+
+} // namespace
+
+void list_alerts(const AlertsOptions& options) {
+    auto syslog =
+        options.syslog.empty() ? std::nullopt : std::make_optional<Syslog>(options.syslog);
+    const auto wanted = [&](const Record& record) {
+        return options.guest.empty() || record.guest.name == options.guest ||
+               record.guest.uuid == options.guest;
+    };
+    const AlertTaker show = [&](const Record& record, const std::string& line) {
+        if (!wanted(record)) {
+            return;
+        }
+        if (syslog) {
+            syslog->send(record);
+        }
+        if (options.json) {
+            print_json(Json::parse(line), -1);
+        } else if (options.cef) {
+            fmt::print("{}\n", to_cef(record));
+        } else {
+            print_line("{}  {:16}  {}  {}", record.timestamp, record.id, record.guest.name,
+                       record.message);
+        }
+    };
+    std::deque<std::pair<Record, std::string>> latest;
+    const std::string bookmark =
+        read_alerts(options, [&](const Record& record, const std::string& line) {
+            if (wanted(record)) {
+                latest.emplace_back(record, line);
+            }
+            if (latest.size() > options.count) {
+                latest.pop_front();
+            }
+        });
+    for (const auto& [record, line] : latest) {
+        show(record, line);
+    }
+    if (options.follow) {
+        follow(options, bookmark, show);
+    }
+}
+
+void explain(const ExplainOptions& options) {
+    const auto [record, line] = find_alert(options, options.id);
+    Json report = {{"alert", Json::parse(line)}};
+    if (record.alert) {
+        const Act& act = record.alert->act;
+        for (const auto& [key, place] : {std::pair("source", &act.instruction),
+                                         {"caller", &act.caller},
+                                         {"target", &act.target}}) {
+            if (place->address) {
+                report[key] = describe(*place);
+            }
+        }
+    }
+    options.json ? print_json(report) : print_explanation(record, report);
+}
+
+} // namespace vesper

@@ -1,0 +1,99 @@
+// vesper policy test
+#include <map>
+
+#include <fmt/format.h>
+
+#include "cli/client.hpp"
+#include "cli/terminal.hpp"
+#include "protect/judge.hpp"
+
+namespace vesper {
+namespace {
+
+struct Outcome {
+    std::string now = "unprotected";
+    std::string by; // The exception that allows it, or else the app.
+    std::string exception;
+    bool newly_stopped = false;
+};
+
+Outcome replay(const Policy& policy, const Alert& alert) {
+    const App* app = policy.app_for(alert.process);
+    if (app == nullptr) {
+        return {};
+    }
+    std::optional<Ruling> harshest;
+    for (const Act& act : with_consequences(alert.act)) {
+        if (const Ruling ruling = judge(*app, act); !harshest || ruling.action > harshest->action) {
+            harshest = ruling;
+        }
+    }
+    const Ruling& ruling = harshest.value();
+    return {std::string(outcome_names.at(size_t(ruling.action))),
+            ruling.exemption != nullptr ? ruling.exemption->origin : app->origin,
+            ruling.exemption != nullptr ? ruling.exemption->id : "",
+            ruling.action >= Action::block && alert.verdict.action < Action::block};
+}
+
+} // namespace
+
+Finding test_policy(const ReplayOptions& options) {
+    const Policy policy = load_policy(options.policy);
+    std::map<std::pair<std::string, std::string>, Policy> by_guest;
+    // Alerts of one kind make one row: the count, and the first of them.
+    std::map<std::vector<std::string>, std::pair<size_t, Record>> kinds;
+    std::map<std::string, size_t> totals;
+    Json results = Json::array();
+    size_t newly_stopped = 0;
+    read_alerts(options, [&](const Record& record, const std::string& /*line*/) {
+        if (!record.alert) {
+            return;
+        }
+        const auto& [name, uuid] = record.guest;
+        const auto [own, is_new] = by_guest.try_emplace({name, uuid});
+        if (is_new) {
+            own->second = policy.for_guest(name, uuid);
+        }
+        const Act& act = record.alert->act;
+        const Outcome outcome = replay(own->second, *record.alert);
+        totals[outcome.now]++;
+        newly_stopped += outcome.newly_stopped ? 1 : 0;
+        kinds
+            .try_emplace({record.action, outcome.now, outcome.by, record.alert->app,
+                          std::string(name_of(act.kind)), std::string(name_of(act.memory)),
+                          act.source ? act.source->executable : "", act.writer().module,
+                          act.target.module},
+                         0, record)
+            .first->second.first++;
+        if (options.json) {
+            results.push_back({{"id", record.id},
+                               {"was", record.action},
+                               {"now", outcome.now},
+                               {"by", outcome.by},
+                               {"exception", outcome.exception}});
+        }
+    });
+
+    if (options.json) {
+        print_json({{"alerts", results}, {"totals", totals}, {"newly_stopped", newly_stopped}});
+    } else if (kinds.empty()) {
+        print_line("The policy is valid, and there are no alerts to try it on.");
+    } else {
+        Table rows = {{"ALERTS", "WAS", "NOW", "BY", "FIRST", "WHICH SAYS"}};
+        for (const auto& [kind, seen] : kinds) {
+            rows.push_back({std::to_string(seen.first), kind[0], kind[1], kind[2], seen.second.id,
+                            seen.second.message});
+        }
+        print_table(rows);
+        std::vector<std::string> parts;
+        parts.reserve(totals.size());
+        for (const auto& [outcome, count] : totals) {
+            parts.push_back(fmt::format("{} {}", count, outcome));
+        }
+        fmt::print("\nNow: {}. Of those that were only audited, {} would be stopped.\n",
+                   fmt::join(parts, ", "), newly_stopped);
+    }
+    return newly_stopped == 0 ? Finding::good : Finding::bad;
+}
+
+} // namespace vesper

@@ -1,0 +1,172 @@
+// vesper exception suggest
+#include <map>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "cli/client.hpp"
+#include "cli/terminal.hpp"
+#include "protect/judge.hpp"
+
+namespace vesper {
+namespace {
+
+// Further from an export than this, a write is probably to some other function.
+constexpr uint64_t export_reach = 2 * Exemption::hook_size;
+
+std::string in_quotes(const std::string& text) {
+    std::string result;
+    for (const char letter : printable(text)) {
+        result += letter == '\'' ? "''" : std::string(1, letter);
+    }
+    return '\'' + result + '\'';
+}
+
+std::string pattern_for(const std::string& path) {
+    return in_quotes(PathPattern::literal(path));
+}
+
+bool is_path(const std::string& text) {
+    return !SplitPath(text).names.empty();
+}
+
+// The lines that alerts must have in common to share an exception.
+std::string common_lines(const std::string& app, const Act& act) {
+    const Protection protection = protection_against(act.kind);
+    std::string yaml =
+        fmt::format("  - app: {}\n    protection: {}\n", in_quotes(app), name_of(protection));
+    if (is_path(act.writer().module)) {
+        yaml += fmt::format("    source:\n      module: {}\n", pattern_for(act.writer().module));
+    } else if (protection != Protection::exploit) {
+        // A hook is met again, as a replaced page, if vesperd restarts.
+        yaml += fmt::format("    acts: [{}{}]\n", name_of(act.kind),
+                            act.kind == Act::Kind::write ? ", replace_page" : "");
+        if (act.source && is_path(act.source->executable)) {
+            yaml += fmt::format("    source:\n      process: {}\n{}",
+                                pattern_for(act.source->executable),
+                                act.by_parent ? "      parent: true\n" : "");
+        }
+    }
+    if (!act.spills && (act.kind <= Act::Kind::write_remote)) {
+        yaml += "    target:\n";
+        if (is_path(act.target.module)) {
+            yaml += fmt::format("      module: {}\n", pattern_for(act.target.module));
+        }
+        yaml += fmt::format("      memory: {}\n",
+                            act.memory == Memory::any ? "data" : name_of(act.memory));
+    }
+    return yaml;
+}
+
+class Places {
+public:
+    void add(const Act& act) {
+        const Place& target = act.target;
+        unbounded_ = unbounded_ || act.size == 0 || act.spills || act.kind > Act::Kind::write_remote;
+        const uint64_t end = target.symbol_offset + act.size;
+        const bool code = act.memory == Memory::module_code;
+        uint64_t bytes = act.size;
+        if (!target.symbols.empty() && end <= (code ? export_reach : target.wide ? 8 : 4)) {
+            lists_[code ? "exports" : "imports"].insert(pattern_for(target.symbols[0]));
+            bytes = end;
+        } else if (is_path(target.module)) {
+            lists_["offsets"].insert(fmt::format("{:#x}", target.offset));
+        }
+        // A hook takes several stores, of which only the first makes an alert.
+        max_bytes_ = std::max({max_bytes_, bytes, code ? Exemption::hook_size : 0});
+    }
+
+    std::string lines() const {
+        if (unbounded_) {
+            return {};
+        }
+        std::string yaml;
+        for (const auto& [key, items] : lists_) {
+            yaml += fmt::format("      {}: [{}]\n", key, fmt::join(items, ", "));
+        }
+        return yaml + fmt::format("      max_bytes: {}\n", max_bytes_);
+    }
+
+private:
+    std::map<std::string, std::set<std::string>> lists_;
+    uint64_t max_bytes_ = 0;
+    bool unbounded_ = false;
+};
+
+std::string caution_for(const Act& act) {
+    if (act.kind == Act::Kind::execute) {
+        return "This lets any code run from that kind of memory, an exploit's too.";
+    }
+    if (act.kind == Act::Kind::write && act.instruction.address < user_range.end &&
+        act.instruction.address && act.writer().module.empty()) {
+        return "The code that wrote this is in no module, as an attacker's would be.";
+    }
+    return act.source ? "" : "Nothing is known of who did this, so it lets anyone do the same.";
+}
+
+// An alert may not hold enough, as when a path was too long for it.
+void check(const std::string& yaml, const Alert& alert, const std::string& id) {
+    const std::string app =
+        fmt::format("version: 1\napps: [{{name: {}, path: /a}}]\n", in_quotes(alert.app));
+    try {
+        const Policy policy = parse_policy(app + yaml, "it").for_guest("", "");
+        for (const Act& act : with_consequences(alert.act)) {
+            if (judge(policy.apps.at(0), act).action != Action::allow) {
+                throw Error("it would not match");
+            }
+        }
+    } catch (const Error& error) {
+        throw Error("alert {} tells too little for a narrow exception ({})", id, error.what());
+    }
+}
+
+} // namespace
+
+void suggest_exception(const SuggestOptions& options) {
+    std::vector<std::pair<Alert, std::string>> alerts;
+    std::map<std::string, std::pair<Places, std::string>> drafts; // With their cautions.
+    const auto add = [&](const Alert& alert) {
+        for (const Act& act : with_consequences(alert.act)) {
+            auto& [places, caution] = drafts[common_lines(alert.app, act)];
+            places.add(act);
+            caution = caution.empty() ? caution_for(act) : caution;
+        }
+    };
+    for (const std::string& id : options.ids) {
+        const Record record = find_alert(options, id).first;
+        if (!record.alert) {
+            throw Error("alert {} is of no rule, so no exception applies: {}", id, record.message);
+        }
+        alerts.emplace_back(*record.alert, record.id);
+        add(*record.alert);
+    }
+    size_t count = alerts.size();
+    if (options.similar) {
+        count = 0;
+        read_alerts(options, [&](const Record& record, const std::string& /*line*/) {
+            const auto& alert = record.alert;
+            if (alert && drafts.contains(common_lines(alert->app, alert->act))) {
+                add(*alert);
+                count++;
+            }
+        });
+    }
+
+    const std::string reason =
+        options.reason.empty() ? "Alert " + alerts[0].second : options.reason;
+    const std::string last_day =
+        timestamp_of(std::chrono::system_clock::now() + std::chrono::days(options.days))
+            .substr(0, 10);
+    std::string yaml = "exceptions:\n";
+    for (const auto& [common, draft] : drafts) {
+        yaml += draft.second.empty() ? "" : fmt::format("  # {}\n", draft.second);
+        yaml += fmt::format("{}{}    reason: {}\n    expires: {}\n", common, draft.first.lines(),
+                            in_quotes(reason), last_day);
+    }
+    for (const auto& [alert, id] : alerts) {
+        check(yaml, alert, id);
+    }
+    options.json ? print_json({{"alerts", count}, {"yaml", yaml}}) : fmt::print("{}", yaml);
+}
+
+} // namespace vesper

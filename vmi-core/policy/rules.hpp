@@ -1,0 +1,26 @@
+// Reading single rules. parse.cpp puts them together.
+#pragma once
+
+#include "policy/policy.hpp"
+#include "policy/reader.hpp"
+
+namespace vesper {
+
+class RuleReader {
+public:
+    App app(const Value& value);
+    // The second part is the value of its "app".
+    std::pair<Exemption, Value> exemption(const Value& value);
+
+private:
+    enum class Bare { refused, anywhere }; // What a name with no folder means.
+    std::vector<PathPattern> paths(const Value& value, Bare bare = Bare::refused);
+    void read_source(const Value& value, Exemption& exemption);
+    void read_target(const Value& value, Exemption& exemption);
+    std::string noted(const Value& value);
+
+    size_t paths_ = 0;
+    std::string conditions_; // Of the exemption being read, for its id.
+};
+
+} // namespace vesper

@@ -1,0 +1,101 @@
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "report/record.hpp"
+
+namespace vesper {
+namespace {
+
+// Of one value, as written. All of them together then fit the 8 KiB that collectors take.
+constexpr size_t value_limit = 800;
+
+// A pipe needs no escape after the header, and no guest's text goes in the header.
+std::string escaped(std::string_view text) {
+    std::string result;
+    while (!text.empty()) {
+        const size_t plain = std::min(text.find_first_of("\r\n"), text.size());
+        for (const char letter : printable(text.substr(0, plain))) {
+            result += letter == '\\' || letter == '=' ? "\\" : "";
+            result += letter;
+        }
+        result += plain == text.size() ? "" : text[plain] == '\n' ? "\\n" : "\\r";
+        text.remove_prefix(std::min(plain + 1, text.size()));
+    }
+    return result;
+}
+
+// Cut before it is escaped, and between letters.
+std::string value_of(std::string_view text) {
+    const auto whole = [&](size_t at) {
+        while (at > 0 && (text[at] & 0xc0) == 0x80) {
+            at--;
+        }
+        return at;
+    };
+    std::string value = escaped(text);
+    for (size_t kept = std::min(value_limit, text.size()) / 2; value.size() > value_limit;) {
+        kept = kept * 7 / 8;
+        value = escaped(text.substr(0, whole(kept))) + "[...]" +
+                escaped(text.substr(whole(text.size() - kept - 1)));
+    }
+    return value;
+}
+
+std::string text_of(const Place& place) {
+    return !place.module.empty() ? fmt::format("{}+{:#x}", place.module, place.offset)
+           : place.address       ? fmt::format("{:#x}", place.address.value)
+                                 : "";
+}
+
+} // namespace
+
+std::string to_cef(const Record& record) {
+    std::vector<std::string> pairs;
+    const auto add = [&](std::string_view key, const auto& value, const char* label = nullptr) {
+        if (const std::string text = fmt::to_string(value); !text.empty()) {
+            if (label != nullptr) {
+                pairs.push_back(fmt::format("{}Label={}", key, label));
+            }
+            pairs.push_back(fmt::format("{}={}", key, value_of(text)));
+        }
+    };
+    add("rt", record.time.time_since_epoch() / std::chrono::milliseconds(1));
+    add("externalId", record.id);
+    add("act", record.action);
+    add("dhost", record.guest.name);
+    add("cs1", record.guest.uuid, "guestUuid");
+
+    std::string header = record.action == "degraded"  ? "degraded|Protection may have a gap|7"
+                         : record.action == "resumed" ? "resumed|Protection resumed|3"
+                         : record.action == "folded"  ? "folded|Alerts were only counted|5"
+                                                      : "dropped|Alerts were lost|7";
+    if (const auto& alert = record.alert) {
+        constexpr std::array severities = {0, 5, 8, 9};
+        const Act& act = alert->act;
+        const Protection protection = alert->verdict.protection;
+        header = fmt::format("{}:{}|{}|{}", name_of(protection), name_of(act.kind),
+                             technique_of(protection).name,
+                             severities.at(size_t(alert->verdict.action)));
+        add("cat", name_of(protection));
+        add("dproc", alert->process.executable);
+        add("dpid", alert->process.pid);
+        if (act.source) {
+            add("sproc", act.source->executable);
+            add("spid", act.source->pid);
+        }
+        add("cs2", alert->app, "app");
+        add("cs3", technique_of(protection).id, "technique");
+        add("cs4", text_of(act.target), "target");
+        add("cs5", text_of(act.writer()), "source");
+        add("cs6", act.target.symbols.empty() ? "" : act.target.symbols[0], "symbol");
+    }
+    if (record.count != 0) {
+        add("cnt", record.count);
+    }
+    add("reason", record.reason);
+    add("msg", record.message);
+    return fmt::format("CEF:0|Vesper|Vesper|" VESPER_VERSION "|{}|{}", header,
+                       fmt::join(pairs, " "));
+}
+
+} // namespace vesper

@@ -1,0 +1,168 @@
+#include <glib.h>
+#include <memory>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "report/status.hpp"
+
+namespace vesper {
+namespace {
+
+std::string label(std::string_view name, const std::string& value) {
+    const std::unique_ptr<char, void (*)(void*)> valid(g_utf8_make_valid(value.c_str(), -1),
+                                                       g_free);
+    std::string text;
+    for (const char letter : std::string_view(valid.get())) {
+        text += letter == '\\' || letter == '"' || letter == '\n' ? "\\" : "";
+        text += letter == '\n' ? 'n' : g_ascii_iscntrl(letter) ? '?' : letter;
+    }
+    return fmt::format("{}=\"{}\"", name, text);
+}
+
+class Exposition {
+public:
+    void family(std::string_view name, std::string_view help) {
+        name_ = fmt::format("vesper_{}", name);
+        text_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name_, help,
+                             name.ends_with("_total") ? "counter" : "gauge");
+        seen_.clear();
+    }
+
+    // Two domains can have one name and UUID, while a guest migrates within a host.
+    void sample(uint64_t value, const std::vector<std::string>& labels = {}) {
+        const std::string set = labels.empty() ? "" : fmt::format("{{{}}}", fmt::join(labels, ","));
+        if (seen_.insert(set).second) {
+            text_ += fmt::format("{}{} {}\n", name_, set, value);
+        }
+    }
+
+    const std::string& text() const { return text_; }
+
+private:
+    std::string name_;
+    std::set<std::string> seen_;
+    std::string text_;
+};
+
+struct Sample {
+    uint64_t value;
+    std::string labels = {};
+};
+using Samples = std::vector<Sample>;
+
+struct GuestFamily {
+    const char* name;
+    const char* help;
+    Samples (*of)(const GuestStatus&);
+};
+
+Samples states_of(const GuestStatus& guest) {
+    Samples all;
+    for (size_t state = 0; state < guest_state_names.size(); state++) {
+        all.push_back({guest.state == GuestState(state) ? 1U : 0U,
+                       fmt::format("state=\"{}\"", guest_state_names.at(state))});
+    }
+    return all;
+}
+
+// Each is there from the start, or Prometheus would not see the first alert as an increase.
+Samples verdicts_of(const GuestStatus& guest) {
+    Samples all;
+    for (size_t protection = 0; protection < protection_names.size(); protection++) {
+        for (auto action = size_t(Action::audit); action < outcome_names.size(); action++) {
+            all.push_back({guest.verdicts.at(protection).at(action),
+                           fmt::format(R"(protection="{}",action="{}")",
+                                       protection_names.at(protection), outcome_names.at(action))});
+        }
+    }
+    return all;
+}
+
+Samples events_of(const GuestStatus& guest) {
+    const Counters& c = guest.counters;
+    const auto by = [](const char* handler, const char* kind, uint64_t count) {
+        return Sample{count, fmt::format(R"(handler="{}",class="{}")", handler, kind)};
+    };
+    return {by("agent", "walker", c.agent_walks),
+            by("agent", "irrelevant", c.agent_writes),
+            by("agent", "hook", c.agent_hooks),
+            by("appliance", "walker", c.walker),
+            by("appliance", "irrelevant", c.irrelevant),
+            by("appliance", "relevant", c.relevant),
+            by("appliance", "forwarded", c.forwarded),
+            by("appliance", "stepped", c.stepped),
+            by("appliance", "hook", c.hooks)};
+}
+
+template <auto counter>
+Samples counted(const GuestStatus& guest) {
+    return {{uint64_t(guest.counters.*counter)}};
+}
+
+constexpr auto guest_families = std::to_array<GuestFamily>({
+    {"guest_state", "1 for the state that a covered guest is in.", states_of},
+    {"agent_on", "Whether the agent is running.", counted<&Counters::agent>},
+    {"processes", "Processes being protected.", counted<&Counters::processes>},
+    {"processes_degraded", "Processes that lack some or all of their protection.",
+     counted<&Counters::processes_degraded>},
+    {"page_tables", "Page tables being watched.", counted<&Counters::tables>},
+    {"alerts_total", "Alerts with a verdict.", verdicts_of},
+    {"gaps_total", "Alerts that protection may have had a gap.",
+     [](const GuestStatus& guest) { return Samples{{guest.gaps}}; }},
+    {"alerts_folded_total", "Repeats and floods that were only counted.",
+     counted<&Counters::alerts_folded>},
+    {"alerts_dropped_total", "Alerts that an output lost.",
+     [](const GuestStatus& guest) {
+         return Samples{{guest.counters.alerts_dropped, R"(output="file")"},
+                        {guest.syslog_dropped, R"(output="syslog")"}};
+     }},
+    {"worker_restarts_total", "Workers that had to be replaced.",
+     [](const GuestStatus& guest) { return Samples{{guest.restarts}}; }},
+    {"events_total", "Page-table events and kernel hooks, by who finished them.", events_of},
+    {"exits_total", "Everything that reached vesperd.", counted<&Counters::exits>},
+});
+
+uint64_t seconds_of(WallTime time) {
+    return std::chrono::system_clock::to_time_t(time);
+}
+
+} // namespace
+
+std::string to_metrics(const HostStatus& host) {
+    Exposition out;
+    out.family("build_info", "The version of vesperd.");
+    out.sample(1, {label("version", VESPER_VERSION)});
+    out.family("policy_applied_timestamp_seconds", "When the policy in force was applied.");
+    out.sample(seconds_of(host.policy_applied));
+    if (!host.syslog.empty()) {
+        out.family("syslog_up", "Whether the last alert could be sent to the collector.");
+        out.sample(host.syslog_failing ? 0 : 1);
+    }
+    for (const GuestFamily& family : guest_families) {
+        out.family(family.name, family.help);
+        for (const GuestStatus& guest : host.guests) {
+            for (const Sample& sample : guest.covered ? family.of(guest) : Samples{}) {
+                std::vector labels = {label("guest", guest.name), label("uuid", guest.uuid)};
+                if (!sample.labels.empty()) {
+                    labels.push_back(sample.labels);
+                }
+                out.sample(sample.value, labels);
+            }
+        }
+    }
+    out.family("exception_hits_total", "Acts that an exception has allowed.");
+    for (const auto& [id, exception] : host.exceptions) {
+        out.sample(exception.hits, {label("id", id), label("reason", exception.reason)});
+    }
+    out.family("exception_expiry_timestamp_seconds", "When an exception ends.");
+    for (const auto& [id, exception] : host.exceptions) {
+        if (exception.expiry) {
+            out.sample(seconds_of(*exception.expiry),
+                       {label("id", id), label("reason", exception.reason)});
+        }
+    }
+    return out.text();
+}
+
+} // namespace vesper

@@ -1,0 +1,109 @@
+#include "report/record.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+
+namespace vesper {
+namespace {
+
+using Json = nlohmann::json;
+
+template <class T, size_t count>
+T named(const Names<count>& names, const Json& word) {
+    const auto found = std::ranges::find(names, word.get<std::string>());
+    if (found == names.end()) {
+        throw std::invalid_argument("a word that we do not write");
+    }
+    return T(found - names.begin());
+}
+
+const Json& part(const Json& json, const char* key) {
+    static const Json none = Json::object();
+    return json.contains(key) ? json.at(key) : none;
+}
+
+uint64_t hex_at(const Json& json, const char* key) {
+    return std::stoull(json.value(key, "0"), nullptr, 16);
+}
+
+Place place_in(const Json& json, const char* address_key) {
+    Place place{.address = Va{hex_at(json, address_key)},
+                .module = json.value("module", ""),
+                .offset = hex_at(json, "offset"),
+                .symbols = json.value("aliases", std::vector<std::string>{}),
+                // Earlier releases did not say, and it must not pass for the symbol's start.
+                .symbol_offset = json.value("symbol_offset", uint64_t{UINT32_MAX}),
+                .code = from_hex(json.value("code", "")),
+                .wide = json.value("bits", 64) == 64};
+    if (json.contains("symbol")) {
+        place.symbols.insert(place.symbols.begin(), json.at("symbol"));
+    }
+    return place;
+}
+
+Alert alert_in(const Json& json) {
+    const Json& process = json.at("process");
+    const Json& details = json.at("vesper");
+    const Json& source = part(details, "source");
+    Alert alert{.verdict = {named<Protection>(protection_names, json.at("rule").at("category")),
+                            named<Action>(outcome_names, json.at("event").at("action"))},
+                .app = json.at("rule").at("name"),
+                .process = {.pid = process.at("pid"),
+                            .executable = process.at("executable"),
+                            .started_as = details.value("started_as", "")}};
+    Act& act = alert.act;
+    act.kind = named<Act::Kind>(act_names, details.at("act"));
+    act.memory = named<Memory>(memory_names, details.at("target").at("memory"));
+    act.target = place_in(details.at("target"), "address");
+    act.size = details.value("size", uint64_t{0});
+    act.spills = details.value("spills", false);
+    act.can_be_dropped = !details.value("irreversible", false);
+    if (source.contains("pid")) {
+        act.source = {.pid = source.at("pid"), .executable = source.at("executable")};
+    }
+    act.by_parent = source.value("parent", false);
+    act.instruction = place_in(source, "instruction");
+    act.caller = place_in(part(source, "caller"), "address");
+    if (details.contains("suspects")) {
+        act.suspects = details.at("suspects").get<std::vector<std::string>>();
+    }
+    return alert;
+}
+
+WallTime time_of(const std::string& timestamp) {
+    std::tm parts{};
+    const char* rest = strptime(timestamp.c_str(), "%Y-%m-%dT%H:%M:%S.", &parts);
+    if (rest == nullptr || parts.tm_year < 70 || parts.tm_year > 300) {
+        throw std::invalid_argument("not a time");
+    }
+    return std::chrono::system_clock::from_time_t(timegm(&parts)) +
+           std::chrono::milliseconds(std::stoi(rest));
+}
+
+} // namespace
+
+std::optional<Record> read_record(std::string_view line) {
+    try {
+        const Json json = Json::parse(line);
+        const Json& event = json.at("event");
+        Record record{.id = event.value("id", ""),
+                      .timestamp = json.at("@timestamp"),
+                      .guest = {json.at("host").at("name"), json.at("host").at("id")},
+                      .action = event.at("action"),
+                      .message = json.at("message"),
+                      .reason = event.value("reason", ""),
+                      .count = part(json, "vesper").value("count", uint64_t{0})};
+        record.time = time_of(record.timestamp);
+        if (json.contains("rule")) {
+            record.alert = alert_in(json);
+        }
+        return record;
+    } catch (const Json::exception&) {
+        return std::nullopt;
+    } catch (const std::logic_error&) {
+        return std::nullopt;
+    }
+}
+
+} // namespace vesper

@@ -1,0 +1,108 @@
+#include "report/status.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "report/alerts.hpp"
+
+namespace vesper {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json numbers_of(const GuestStatus& guest) {
+    const Counters& c = guest.counters;
+    return {
+        {"protected", guest.state != GuestState::unprotected},
+        {"worker", guest.worker},
+        {"restarts", guest.restarts},
+        {"agent", c.agent},
+        {"appliance_events", c.walker + c.irrelevant + c.relevant + c.forwarded + c.stepped},
+        {"appliance_walker", c.walker},
+        {"appliance_irrelevant", c.irrelevant},
+        {"appliance_relevant", c.relevant},
+        {"appliance_forwarded", c.forwarded},
+        {"appliance_stepped", c.stepped},
+        {"agent_filtered", c.agent_walks + c.agent_writes},
+        {"agent_walker", c.agent_walks},
+        {"agent_writes", c.agent_writes},
+        {"hooks_taken", c.hooks},
+        {"hooks_filtered", c.agent_hooks},
+        {"exits", c.exits},
+        {"rights_repaired", c.rights_repaired},
+        {"frames_renewed", c.frames_renewed},
+        {"alerts", c.alerts},
+        {"alerts_folded", c.alerts_folded},
+        {"alerts_dropped", c.alerts_dropped},
+        {"processes_protected", c.processes_started},
+        {"processes_now", c.processes},
+        {"processes_degraded", c.processes_degraded},
+        {"tables_now", c.tables},
+    };
+}
+
+std::string text_of(const Json& json) {
+    return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+}
+
+} // namespace
+
+std::string to_json(const GuestStatus& guest) {
+    return numbers_of(guest).dump(2) + '\n';
+}
+
+std::string to_json(const std::vector<GuestStatus>& guests) {
+    Json all = Json::object();
+    for (const GuestStatus& guest : guests) {
+        all[guest.uuid] = {{"name", guest.name},
+                           {"reason", guest.state == GuestState::unprotected ? guest.reason : ""}};
+        all[guest.uuid].update(numbers_of(guest));
+    }
+    return text_of(all);
+}
+
+std::string to_json(const std::vector<ProcessStatus>& processes) {
+    Json all = Json::array();
+    for (const ProcessStatus& process : processes) {
+        all.push_back({{"pid", process.pid},
+                       {"app", process.app},
+                       {"executable", process.executable},
+                       {"degraded", process.degraded}});
+    }
+    return text_of(all);
+}
+
+std::string to_json(const HostStatus& host) {
+    constexpr Names<4> agent_names = {"off", "on", "no_driver", "unavailable"};
+    Json json = {{"version", VESPER_VERSION},
+                 {"policy", host.policy},
+                 {"policy_applied", timestamp_of(host.policy_applied)},
+                 {"alert_file", host.alert_file},
+                 {"syslog", host.syslog},
+                 {"syslog_failing", host.syslog_failing},
+                 {"guests", Json::array()},
+                 {"exception_hits", Json::object()}};
+    for (const GuestStatus& guest : host.guests) {
+        const bool attached = guest.state != GuestState::unprotected;
+        json["guests"].push_back(
+            {{"name", guest.name},
+             {"uuid", guest.uuid},
+             {"covered", guest.covered},
+             {"policy_current", guest.policy_current},
+             {"state", guest_state_names.at(size_t(guest.state))},
+             {"reason", guest.reason},
+             {"agent", agent_names.at(attached ? size_t(guest.counters.agent_state) : 0)},
+             {"rates",
+              {{"exits", guest.rates.exits},
+               {"filtered", guest.rates.filtered},
+               {"alerts", guest.rates.alerts}}},
+             {"counters", numbers_of(guest)},
+             {"processes",
+              guest.processes.empty() ? Json::array() : Json::parse(guest.processes)}});
+    }
+    for (const auto& [id, exception] : host.exceptions) {
+        json["exception_hits"][id] = exception.hits;
+    }
+    return text_of(json);
+}
+
+} // namespace vesper

@@ -1,0 +1,74 @@
+// What vesperd tells of itself, to `vesper status` and to Prometheus.
+#pragma once
+
+#include <map>
+
+#include "facts/facts.hpp"
+#include "report/counters.hpp"
+
+namespace vesper {
+
+struct ProcessStatus {
+    uint32_t pid = 0;
+    std::string app;
+    std::string executable;
+    bool degraded = false;
+};
+
+// Acts that each exception has allowed, by its id.
+using Hits = std::map<std::string, uint64_t>;
+
+enum class GuestState { whole, degraded, unprotected };
+constexpr Names<3> guest_state_names = {"protected", "degraded", "unprotected"};
+
+// For each second, over the last few.
+struct Rates {
+    double exits = 0;
+    double filtered = 0;
+    double alerts = 0;
+};
+
+struct GuestStatus {
+    std::string name;
+    std::string uuid;
+    bool covered = true;
+    bool policy_current = true;
+    GuestState state = GuestState::unprotected;
+    std::string reason; // Unless it is whole.
+    int worker = 0;
+    uint64_t restarts = 0;
+    Counters counters;
+    Rates rates;
+    // These three outlast workers. The first is by protection and action.
+    std::array<std::array<uint64_t, action_names.size()>, protection_names.size()> verdicts{};
+    uint64_t gaps = 0;
+    uint64_t syslog_dropped = 0;
+    std::string processes; // As to_json() gives them. Empty if its worker has not said.
+};
+
+struct ExceptionStatus {
+    std::string reason;
+    uint64_t hits = 0;
+    std::optional<WallTime> expiry;
+};
+
+struct HostStatus {
+    std::string policy;
+    WallTime policy_applied;
+    std::string alert_file; // Empty unless it is a regular file.
+    std::string syslog;
+    bool syslog_failing = false;
+    std::vector<GuestStatus> guests;
+    std::map<std::string, ExceptionStatus> exceptions; // By id.
+};
+
+// For --counters: one guest's numbers alone; and every guest's, with its name, by UUID.
+std::string to_json(const GuestStatus& guest);
+std::string to_json(const std::vector<GuestStatus>& guests);
+
+std::string to_json(const std::vector<ProcessStatus>& processes);
+std::string to_json(const HostStatus& host);
+// In Prometheus's text format.
+std::string to_metrics(const HostStatus& host);
+
+} // namespace vesper

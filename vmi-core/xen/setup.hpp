@@ -1,0 +1,36 @@
+// How the host and its guests are set up. Asking changes nothing.
+#pragma once
+
+#include "xen/host.hpp"
+
+namespace vesper {
+
+// With more, some could be asleep inside Xen, waiting for room on the event ring. Xen would then
+// refuse to close the ring of a worker that had died, and the guest would hang for good.
+constexpr unsigned most_vcpus = 8;
+
+struct HostSetup {
+    std::pair<int, int> version;
+    std::string options; // Xen's command line.
+    bool intel = false;
+    bool has_hvm = false;
+    bool has_hap = false;
+    uint64_t free_mib = 0;
+    std::string console; // Only there does Xen tell of VMFUNC and #VE, until that is overwritten.
+};
+HostSetup setup_of(const Host& host);
+
+struct GuestSetup {
+    enum class Altp2m { off, external, open };
+
+    bool uses_ept = false;
+    Altp2m altp2m = Altp2m::off;
+    bool views_in_use = false;
+    bool ring_in_use = false;
+    bool populates_on_demand = false;
+    unsigned vcpus = 0;
+    uint64_t memory_mib = 0;
+};
+GuestSetup setup_of(const Host& host, uint32_t domain);
+
+} // namespace vesper

@@ -95,6 +95,7 @@ def test_a_suggestion_allows_its_alert_and_no_near_miss(tmp_path, kind):
 
 def test_similar_alerts_share_one_exception(tmp_path):
     alerts = [hook(), hook(symbol="read"), hook(symbol="write", module="/other.so")]
+    alerts += [hook(symbol="long", size=4000), hook(symbol="unbounded", size=None)]
     (exception,) = yaml.safe_load(suggest(tmp_path, alerts, "--similar"))["exceptions"]
     assert exception["target"]["exports"] == ["open", "read"]
 

@@ -12,7 +12,7 @@ from lab import debian
 from lab.host import FILES, cached, run
 
 PATCHES = tuple(
-    FILES / f"bochs-{name}.patch" for name in ("ept", "interrupts", "snapshot", "speed")
+    FILES / f"bochs-{name}.patch" for name in ("ept", "interrupts", "snapshot", "speed", "probe")
 )
 CONFIGURE = (
     *("--with-nogui", "--enable-x86-64", "--enable-vmx=2", "--enable-avx", "--enable-evex"),

@@ -10,12 +10,12 @@ from lab import daemon, tools
 from lab.host import BUILD, ROOT, libraries
 from lab.machine import GUEST
 from lab.xen import Probe
-from scenarios.harness import kernel_complaints, protected
+from scenarios.harness import POLICY, kernel_complaints, protected
 
 GUIDE = "docs/operating.md"
 LEDGER = "/opt/ledger/ledger"
 # uftrace traces library calls by overwriting a program's import table.
-TRACER = Path("/usr/lib/x86_64-linux-gnu/uftrace/libmcount.so")
+TRACER = Path("/usr/lib/x86_64-linux-gnu/uftrace/libmcount-fast.so")
 TRACED = f"uftrace record --no-event --no-args --force -d /tmp/trace {LEDGER}"
 RSYSLOG = """
 module(load="imtcp") input(type="imtcp" port="514")
@@ -209,8 +209,10 @@ def test_an_excepted_hook_outlasts_a_restart_and_no_other_does(lab):
     def hooked(target):
         return Waiting(lab, target, f"hooks store-and-wait {target}", "THEN_WAIT_AT", "excused")
 
-    excepted, other = hooked("libc"), hooked("library")
-    with protected(lab, True) as guest:
+    excepted, other = hooked("libc"), hooked("idle-library")
+    late = Waiting(lab, "late", "hooks patch-before-mapping", folder="excused")
+    policy = POLICY.replace("{module: library.so, imports: [l64a]}", "{module: library.so}")
+    with protected(lab, True, policy) as guest:
         assert (excepted.finish(), other.finish()) == (["effect"] * 2, ["effect", "no effect"])
         (alert,) = guest.vesperd.new_alerts()
         assert (alert["vesper"]["act"], alert["vesper"]["target"]["symbol"]) == (
@@ -218,6 +220,8 @@ def test_an_excepted_hook_outlasts_a_restart_and_no_other_does(lab):
             "idle",
         )
         assert "/work/excused/standin" in alert["vesper"]["suspects"]
+        # Its source is loaded and its target fits, but it was made after we came.
+        assert late.finish() == ["no effect"]
 
 
 def test_doctor_finds_each_guests_fault_and_a_reload_follows_guests(lab):

@@ -86,6 +86,13 @@ TEST(Exception, CoversAnOlderHookOnlyWhereItsModuleIsLoaded) {
     EXPECT_TRUE(allows(sensor, found));
 }
 
+TEST(Exception, ForDataIsOnlyForWrites) {
+    Act act{.kind = Act::Kind::write_remote, .memory = Memory::any};
+    EXPECT_TRUE(allows("target: {memory: data}", act));
+    act.kind = Act::Kind::start_thread;
+    EXPECT_FALSE(allows("target: {memory: data}", act));
+}
+
 TEST(Exception, LastsThroughItsLastDay) {
     const App app = app_with("app: '*', protection: hooks, expires: 2027-06-30, " + sensor);
     const WallTime end = std::chrono::sys_days(2027y / 7 / 1);

@@ -58,6 +58,16 @@ TEST(Policy, MeansTheSameHoweverItWasSaved) {
     }
 }
 
+TEST(Policy, AnAccentMeansTheSameHoweverItIsWritten) {
+    for (const std::string path :
+         {"'C:/Bu\u0308ro.exe'", R"("C:\\B\xFCro.exe")", R"("C:/B\u00fcro.exe")"}) {
+        EXPECT_NE(parse("version: 1\napps: {name: a, path: " + path + '}')
+                      .app_for({.executable = "C:\\B\u00dcRO.exe"}),
+                  nullptr)
+            << path;
+    }
+}
+
 TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
     const std::string app = "version: 1\napps:\n  - name: a\n";
     const std::map<std::string, std::string> cases = {
@@ -89,6 +99,11 @@ TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
         {app + R"(    path: "C:\\Apps\Notes.exe")", "use single quotes"},
         {app + R"(    path: "%ProgramFiles%\_a.exe")", "use single quotes"},
         {app + "    path: 'C:\\M\xfcller\\a.exe'", "save the file as UTF-8"},
+        {app + R"(    path: &p "C:\\Tools\x86\\a.exe")", "is garbled"},
+        {app + R"(    path: "C:\\Tools\xcacls.exe")", "is garbled"},
+        {app + "    path: C:\\a.exe, C:\\b.exe", "has two drives"},
+        {app + "    path: C:\\a.exe\u200e", "an invisible character"},
+        {"version: 1\napps: []\nguests: vdi-*, db", "put [ and ] around a list"},
         {app + "    path: %ProgramFiles%\\a.exe", "put single quotes around"},
         {app + "    path: '%ProgramFile%\\a.exe'", "did you mean \"%ProgramFiles%\"?"},
         {app + "    path: 'C:\\a.exe '", "ends in a space"},
@@ -176,7 +191,7 @@ TEST(Include, AnErrorNamesTheFileThatItIsIn) {
     const auto leading_to = [](const char* next) {
         std::string text = "include:";
         for (int i = 0; i < 20; i++) {
-            text += fmt::format("\n- {{policy: {}, guests: a}}", next);
+            text += fmt::format("\n- {{policy: {0}, guests: {0}{1}}}", next, i);
         }
         return text;
     };
@@ -189,7 +204,14 @@ TEST(Include, AnErrorNamesTheFileThatItIsIn) {
         {{{"d/p.yaml", "include: [a.yaml]"}, {"d/a.yaml", "include: p.yaml"}},
          "d/a.yaml:2: d/p.yaml includes itself"},
         {{{"d/p.yaml", "include: [browsers, {policy: chrome, mode: enforce}]"}},
-         "this mode would have no effect"},
+         "would have no effect"},
+        {{{"d/p.yaml", "include: [chrome, {policy: browsers, mode: enforce}]"}},
+         "would have no effect"},
+        {{{"d/p.yaml", "include: [chrome, {policy: chrome, mode: enforce, guests: a}]"}},
+         "would have no effect"},
+        {{{"d/p.yaml",
+           "include: [{policy: chrome, guests: a}, {policy: chrome, mode: enforce, guests: a}]"}},
+         "would have no effect"},
         {{{"d/p.yaml", leading_to("a.yaml")},
           {"d/a.yaml", leading_to("b.yaml")},
           {"d/b.yaml", "apps: []"}},

@@ -58,11 +58,22 @@ std::string common_lines(const std::string& app, const Act& act) {
     return yaml;
 }
 
+bool is_unbounded(const Act& act) {
+    return act.size == 0 || act.spills || act.kind > Act::Kind::write_remote;
+}
+
+// One `max_bytes` serves all the places of an exception, so a long write shares with no short one.
+using Sort = std::pair<std::string, uint64_t>;
+Sort sort_of(const std::string& app, const Act& act) {
+    return {common_lines(app, act),
+            is_unbounded(act) ? 0 : std::max(act.size, Exemption::hook_size)};
+}
+
 class Places {
 public:
     void add(const Act& act) {
         const Place& target = act.target;
-        unbounded_ = unbounded_ || act.size == 0 || act.spills || act.kind > Act::Kind::write_remote;
+        unbounded_ = is_unbounded(act);
         const uint64_t end = target.symbol_offset + act.size;
         const bool code = act.memory == Memory::module_code;
         uint64_t bytes = act.size;
@@ -94,12 +105,23 @@ private:
 };
 
 std::string caution_for(const Act& act) {
+    for (const std::string& path :
+         {act.writer().module, act.target.module, act.source ? act.source->executable : ""}) {
+        if (printable(path) != path || path.find("\ufffd") != std::string::npos) {
+            return "A name here is not plain text, so it has a wildcard, which matches others too.";
+        }
+    }
     if (act.kind == Act::Kind::execute) {
         return "This lets any code run from that kind of memory, an exploit's too.";
     }
     if (act.kind == Act::Kind::write && act.instruction.address < user_range.end &&
         act.instruction.address && act.writer().module.empty()) {
         return "The code that wrote this is in no module, as an attacker's would be.";
+    }
+    if (is_unbounded(act)) {
+        return act.kind > Act::Kind::write_remote
+                   ? "This lets that program run any code in the app."
+                   : "The extent of this write is not known, so nothing here bounds it.";
     }
     return act.source ? "" : "Nothing is known of who did this, so it lets anyone do the same.";
 }
@@ -124,10 +146,10 @@ void check(const std::string& yaml, const Alert& alert, const std::string& id) {
 
 void suggest_exception(const SuggestOptions& options) {
     std::vector<std::pair<Alert, std::string>> alerts;
-    std::map<std::string, std::pair<Places, std::string>> drafts; // With their cautions.
+    std::map<Sort, std::pair<Places, std::string>> drafts; // With their cautions.
     const auto add = [&](const Alert& alert) {
         for (const Act& act : with_consequences(alert.act)) {
-            auto& [places, caution] = drafts[common_lines(alert.app, act)];
+            auto& [places, caution] = drafts[sort_of(alert.app, act)];
             places.add(act);
             caution = caution.empty() ? caution_for(act) : caution;
         }
@@ -145,7 +167,7 @@ void suggest_exception(const SuggestOptions& options) {
         count = 0;
         read_alerts(options, [&](const Record& record, const std::string& /*line*/) {
             const auto& alert = record.alert;
-            if (alert && drafts.contains(common_lines(alert->app, alert->act))) {
+            if (alert && drafts.contains(sort_of(alert->app, alert->act))) {
                 add(*alert);
                 count++;
             }
@@ -157,11 +179,11 @@ void suggest_exception(const SuggestOptions& options) {
     const std::string last_day =
         timestamp_of(std::chrono::system_clock::now() + std::chrono::days(options.days))
             .substr(0, 10);
-    std::string yaml = "exceptions:\n";
-    for (const auto& [common, draft] : drafts) {
+    std::string yaml = "\nexceptions:\n"; // The file that it is added to may not end its last line.
+    for (const auto& [sort, draft] : drafts) {
         yaml += draft.second.empty() ? "" : fmt::format("  # {}\n", draft.second);
-        yaml += fmt::format("{}{}    reason: {}\n    expires: {}\n", common, draft.first.lines(),
-                            in_quotes(reason), last_day);
+        yaml += fmt::format("{}{}    reason: {}\n    expires: {}\n", sort.first,
+                            draft.first.lines(), in_quotes(reason), last_day);
     }
     for (const auto& [alert, id] : alerts) {
         check(yaml, alert, id);

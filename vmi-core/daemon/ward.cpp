@@ -140,6 +140,7 @@ void Ward::tick(const DomainInfo* guest) {
         }
     } else if (job_ == Job::only_recover || !lives) {
         finished_ = true;
+        report_drops();
         failed_ = failed_ || unclean;
         if (unclean) {
             spdlog::error("guest {}: it could not be cleaned; run `vesper recover`", name_.name);
@@ -269,9 +270,9 @@ uint64_t Ward::dropped_from_syslog() const {
     return alerts_.syslog->dropped + own_alerts_.syslog->dropped;
 }
 
-// Each output is told of its loss once it flows again.
+// Each output is told of its loss once it flows again, or when the guest goes.
 void Ward::report_drops() {
-    if (Clock::now() < next_drop_report_) {
+    if (!finished_ && Clock::now() < next_drop_report_) {
         return;
     }
     const auto notice = [&](uint64_t dropped) {
@@ -280,12 +281,13 @@ void Ward::report_drops() {
         return loss_to_ecs(name_, Loss::dropped, dropped, wall_time());
     };
     if (const uint64_t dropped = dropped_from_file();
-        dropped > drops_reported_ && alerts_.file->queued + own_alerts_.file->queued == 0) {
+        dropped > drops_reported_ &&
+        (finished_ || alerts_.file->queued + own_alerts_.file->queued == 0)) {
         raise(own_alerts_, notice(drops_reported_ = dropped));
     }
     if (const uint64_t dropped = dropped_from_syslog();
         dropped > syslog_drops_reported_ &&
-        alerts_.syslog->queued + own_alerts_.syslog->queued == 0) {
+        (finished_ || alerts_.syslog->queued + own_alerts_.syslog->queued == 0)) {
         output_.forward(own_alerts_, notice(syslog_drops_reported_ = dropped));
     }
 }

@@ -13,7 +13,8 @@ struct LoadedModule {
     Va base;
     bool sealed = false;      // The loader has made its import tables read-only.
     bool reprotected = false; // The process has since changed the protection of a marked page.
-    bool reported = false;    // That its file has changed.
+    bool predates = false; // It had pages of its own when we met it, and has not been opened since.
+    bool reported = false; // That its file has changed.
 };
 
 // Marked pages: a run of a loaded module's code, or its import tables.

@@ -18,9 +18,13 @@ Process::Process(const Services& services, ProcessInfo info, const App& app,
       place_(std::move(place)), space_(services.mirror, *this, account_) {}
 
 void Process::start(Loader loader) {
-    met_running_ = loader == Loader::done;
     for (const Region& region : regions_in(user_range).value_or(std::vector<Region>{})) {
         mark_module(region, loader);
+        if (loader == Loader::done && region.written && region.executable) {
+            for (const Span& span : counted(marks_.within(region.range))) {
+                span.loaded->predates = true;
+            }
+        }
     }
     watch_roots();
 }
@@ -42,7 +46,6 @@ void Process::start_as_fork_of(const Process& parent) {
         }
     }
     exposed_ = parent.exposed_;
-    met_running_ = parent.met_running_;
     info_.started_as = parent.info_.started_as;
     for (const Span& span : marks_.within(user_range)) {
         // Another thread may have finished loading a library since the memory was copied.

@@ -145,7 +145,6 @@ private:
     // Against execution, while the page is mapped.
     PageHolds denied_{Charge(account_, Resource::denied)};
     bool exposed_ = false;
-    bool met_running_ = false;
     bool let_run_ = false; // A verdict has let some page run.
     unsigned retries_ = 0;
     Mirror::Space space_;

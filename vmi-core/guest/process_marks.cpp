@@ -136,6 +136,7 @@ void Process::reprotecting(Range range, bool writable) {
     for (const Span& span : counted(marks_.within(range))) {
         if (check_loaded(span.loaded)) {
             span.loaded->reprotected = true;
+            span.loaded->predates = false;
             exposed_ = exposed_ || writable;
         }
     }

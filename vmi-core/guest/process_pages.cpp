@@ -216,7 +216,7 @@ bool Process::admit_copy(const Span& span, Va page, Gfn frame, bool in_place) {
         expected != nullptr && actual != *expected && (original == nullptr || actual != *original);
     if (differs || !in_place) {
         Act act{.target = {.address = page}, .spills = !in_place};
-        if (met_running_ && !content.bytes && in_place) {
+        if (span.loaded->predates && !content.bytes && in_place) {
             act.suspects = loaded_modules();
         }
         // Putting the bytes back is safe only in a frame that nobody else can see. Code that cannot

@@ -214,6 +214,8 @@ Action Processes::writing(const Event& event, SpaceId target, Range range) {
     Act remote = patch.value_or(
         Act{.memory = Memory::any, .target = {.address = range.begin}, .size = range.size()});
     remote.kind = Act::Kind::write_remote;
+    // Without all of its marks, we cannot say that a write misses its code.
+    remote.spills = remote.spills || process == nullptr || process->degraded();
     const Action action = decide_remote(event, target, remote);
     if (action >= Action::block || !patch) {
         return action;

@@ -29,10 +29,20 @@ Scope narrowed(Scope scope, const Value::Keys& keys) {
         std::vector<std::string> globs;
         for (const Value& guest : keys.at("guests").some(guest_limit)) {
             globs.push_back(guest.text());
+            if (globs.back().find("*,") != std::string::npos) {
+                guest.fail("this is one glob with a comma in it; put [ and ] around a list");
+            }
         }
         scope.push_back(std::make_shared<const std::vector<std::string>>(std::move(globs)));
     }
     return scope;
+}
+
+// Whether every guest of `narrow` is plainly one of `wide`.
+bool takes_in(const Scope& wide, const Scope& narrow) {
+    return std::ranges::all_of(wide, [&](const auto& globs) {
+        return std::ranges::any_of(narrow, [&](const auto& other) { return *other == *globs; });
+    });
 }
 
 // All of a list's entries may have been commented out.
@@ -58,7 +68,12 @@ private:
         std::vector<std::string> includers;
         Scope scope;
         std::string audited_by;
-        bool mode_is_set = false; // By an include, in place of the file's own.
+        std::optional<Mode> mode; // Set by an include, in place of the file's own.
+    };
+    struct Inclusion {
+        std::string path;
+        Way way;
+        std::string where;
     };
 
     void add_file(const PolicyFile& file, Way way);
@@ -72,8 +87,8 @@ private:
     Value::Allowance allowance_;
     RuleReader rules_;
     std::map<std::string, Value> documents_;
-    std::map<std::pair<std::string, Scope>, std::string> included_; // To where that was.
-    std::vector<Value> app_names_;                                  // That exceptions give.
+    std::vector<Inclusion> included_;
+    std::vector<Value> app_names_; // That exceptions give.
     size_t includes_ = 0;
 };
 
@@ -92,7 +107,7 @@ void Parser::add_file(const PolicyFile& file, Way way) {
     if (!keys.contains("apps") && !keys.contains("include") && !keys.contains("exceptions")) {
         document.fail("the policy needs \"apps\" or \"include\"; add one");
     }
-    if (mode_in(keys) == Mode::audit && !way.mode_is_set && way.audited_by.empty()) {
+    if (mode_in(keys) == Mode::audit && !way.mode && way.audited_by.empty()) {
         way.audited_by = file.path;
     }
     way.scope = narrowed(way.scope, keys);
@@ -156,19 +171,22 @@ void Parser::include(const Value& entry, Way way) {
     const auto mode = mode_in(keys);
     // A shipped policy's parts take the mode that is set for it. A user's own file may have set
     // its includes' modes with care, so those stand.
-    way.mode_is_set = mode || (way.mode_is_set && way.includers.back().starts_with(shipped_prefix));
+    way.mode = mode || !way.includers.back().starts_with(shipped_prefix) ? mode : way.mode;
     if (mode == Mode::audit && way.audited_by.empty()) {
         way.audited_by = way.includers.back();
     }
     way.scope = narrowed(way.scope, keys);
 
-    const auto [first, is_new] = included_.try_emplace({file.path, way.scope}, entry.where());
-    if (is_new) {
+    const auto first = std::ranges::find_if(included_, [&](const Inclusion& earlier) {
+        return is_same(earlier.path) && takes_in(earlier.way.scope, way.scope);
+    });
+    if (first == included_.end()) {
+        included_.push_back({file.path, way, entry.where()});
         add_file(file, std::move(way));
-    } else if (mode) {
-        entry.fail(fmt::format("this mode would have no effect, since {} has included {} already; "
-                               "move this entry before whichever leads there",
-                               first->second, file.path));
+    } else if (way.mode && way.mode != first->way.mode && (mode || !first->way.mode)) {
+        entry.fail(fmt::format("the mode set for {} would have no effect, since {} has included it "
+                               "already; put the entry that has the mode first",
+                               file.path, first->where));
     }
 }
 

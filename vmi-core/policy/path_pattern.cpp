@@ -135,6 +135,14 @@ PathPattern::PathPattern(std::string_view given) {
         throw Error("path {:?} ends in a space or holds one of \"<>|, as no Windows path does",
                     pattern);
     }
+    if (is_windows(pattern) && printable(pattern) != pattern) {
+        throw Error("path {:?} holds an invisible character; type it afresh, in single quotes",
+                    pattern);
+    }
+    if (is_windows(pattern) &&
+        std::min(pattern.find(":\\", 2), pattern.find(":/", 2)) != std::string::npos) {
+        throw Error("path {:?} has two drives; make a list of the paths", pattern);
+    }
     if (names_.empty() || !(for_windows_ || for_linux_)) {
         throw Error(
             "path {:?} is not a full path; give one, or start it with **/ to mean any folder",

@@ -41,8 +41,9 @@ std::string take(std::string_view& packed) {
 } // namespace
 
 bool Exemption::is_for(std::string_view app) const {
+    const std::string upper = upper_case(app);
     return std::ranges::any_of(apps, [&](const std::string& name) {
-        return name == "*" || same_ignoring_case(name, app);
+        return name == "*" || name == app || upper_case(name) == upper;
     });
 }
 

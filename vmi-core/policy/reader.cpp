@@ -128,16 +128,20 @@ void Value::fail(std::string_view problem) const {
     throw Error("{}: {}", where(), problem);
 }
 
+// Programs that write YAML give \xNN only for letters past ASCII, and in upper case.
 bool Value::has_needless_escape() const {
-    const auto [line, column] = std::pair<size_t, size_t>(node_.Mark().line, node_.Mark().column);
     const auto& lines = document_->lines;
-    if (line >= lines.size() || column >= lines[line].size() || lines[line][column] != '"') {
-        return false;
-    }
-    const std::string& raw = lines[line];
-    for (size_t i = column + 1; i + 2 < raw.size() && raw[i] != '"'; i++) {
-        if (raw[i] == '\\' && (raw[++i] == ' ' || (raw[i] == 'x' && raw[i + 1] < '8'))) {
-            return true;
+    const std::string& raw = lines.at(std::min<size_t>(line_, lines.size()) - 1);
+    char quote = 0;
+    for (size_t i = 0; node_.Tag() == "!" && i < raw.size() && i < longest_text; i++) {
+        if (quote == '"' && raw[i] == '\\') {
+            const std::string escape = raw.substr(++i, 3) + "   ";
+            if ((escape[0] == ' ' && i < raw.size()) ||
+                (escape[0] == 'x' && (escape[1] < 'A' || escape[1] > 'F' || escape[2] > 'F'))) {
+                return true;
+            }
+        } else if (raw[i] == quote || (quote == 0 && (raw[i] == '"' || raw[i] == '\''))) {
+            quote = quote == 0 ? raw[i] : '\0';
         }
     }
     return false;

@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
+
 namespace vesper {
 namespace {
 
@@ -108,7 +110,15 @@ std::vector<PathPattern> RuleReader::paths(const Value& value, Bare bare) {
         }
         const bool anywhere = bare == Bare::anywhere && text.find_first_of("/\\:") == text.npos;
         try {
-            patterns.emplace_back(anywhere ? "**/" + text : text);
+            const std::string start = anywhere ? "**/" : "";
+            patterns.emplace_back(start + text);
+            // Some editors save a letter and its accent apart, as few names on a disk are.
+            const std::unique_ptr<char, void (*)(void*)> composed(
+                is_utf8(text) ? g_utf8_normalize(text.c_str(), -1, G_NORMALIZE_NFC) : nullptr,
+                g_free);
+            if (composed && text != composed.get()) {
+                patterns.emplace_back(start + composed.get());
+            }
         } catch (const Error& error) {
             path.fail(error.what());
         }
@@ -191,6 +201,15 @@ void RuleReader::read_target(const Value& value, Exemption& exemption) {
                                                   : 0;
     conditions_ += fmt::format("{} {}", fmt::join(target.offsets, " "), target.max_bytes);
 
+    if (std::ranges::any_of(exemption.acts,
+                            [](Act::Kind kind) { return kind > Act::Kind::write_remote; })) {
+        value.fail("of injections, only write_remote has a \"target\"; give the other acts an "
+                   "exception of their own");
+    }
+    if (exemption.acts == std::vector{Act::Kind::write_file}) {
+        refuse(keys, {"exports", "imports", "offsets", "max_bytes"},
+               "a write to a file has no known size");
+    }
     const auto may_be = [&](Memory memory) {
         return target.memory.empty() || std::ranges::count(target.memory, memory) > 0;
     };

@@ -43,8 +43,8 @@ bool source_fits(const Exemption& exemption, const Act& act) {
         // Nobody saw who made it. A module must at least be there, and a process leaves no trace,
         // so then only the target can vouch for the change.
         const auto is_named = [&](const std::string& path) { return admits(source.modules, path); };
-        return source.modules.empty() ? !names_process || exemption.target.names_places()
-                                      : std::ranges::any_of(*act.suspects, is_named);
+        return (!names_process || exemption.target.names_places()) &&
+               (source.modules.empty() || std::ranges::any_of(*act.suspects, is_named));
     }
     return admits(source.modules, act.writer().module) &&
            admits(source.processes, act.source ? act.source->executable : "") &&
@@ -53,7 +53,8 @@ bool source_fits(const Exemption& exemption, const Act& act) {
 
 bool target_fits(const Exemption::Target& target, const Act& act) {
     const bool anywhere = target.modules.empty() && target.memory.empty() && !target.names_places();
-    if ((act.spills && !anywhere) || !admits(target.modules, act.target.module) ||
+    const bool located = !act.spills && act.kind <= Act::Kind::write_remote;
+    if ((!located && !anywhere) || !admits(target.modules, act.target.module) ||
         !admits(target.memory, act.memory)) {
         return false;
     }

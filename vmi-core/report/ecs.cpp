@@ -1,7 +1,7 @@
 #include <random>
 #include <sys/utsname.h>
 
-#include <fmt/chrono.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
@@ -158,10 +158,15 @@ Technique technique_of(Protection protection) {
     return all.at(size_t(protection));
 }
 
+// Without gmtime(), whose lock another thread may have held when a worker was forked.
 std::string timestamp_of(WallTime time) {
-    const auto millis = std::chrono::floor<std::chrono::milliseconds>(time.time_since_epoch());
-    const std::tm utc = fmt::gmtime(std::chrono::system_clock::to_time_t(time));
-    return fmt::format("{:%FT%T}.{:03}Z", utc, millis.count() % 1000);
+    using namespace std::chrono;
+    const year_month_day date(floor<days>(time));
+    const hh_mm_ss clock(floor<milliseconds>(time - floor<days>(time)));
+    return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", int(date.year()),
+                       unsigned(date.month()), unsigned(date.day()), clock.hours().count(),
+                       clock.minutes().count(), clock.seconds().count(),
+                       clock.subseconds().count());
 }
 
 std::string host_name() {

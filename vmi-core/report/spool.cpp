@@ -19,6 +19,7 @@ struct Spool::Queue {
     std::mutex lock;
     std::condition_variable changed;
     std::deque<std::pair<std::shared_ptr<Source>, std::string>> items;
+    std::atomic<size_t> size = 0;
     bool closing = false;
 
     void run() {
@@ -28,6 +29,7 @@ struct Spool::Queue {
             held.unlock();
             source->dropped += sink(text) ? 0 : 1;
             source->queued -= text.size();
+            size -= text.size();
             held.lock();
             items.pop_front();
             changed.notify_all();
@@ -51,11 +53,12 @@ Spool::~Spool() {
 }
 
 void Spool::push(const std::shared_ptr<Source>& source, std::string text) {
-    if (source->queued >= share) {
+    if (source->queued >= share || queue_->size >= limit) {
         source->dropped++;
         return;
     }
     source->queued += text.size();
+    queue_->size += text.size();
     const std::scoped_lock held(queue_->lock);
     queue_->items.emplace_back(source, std::move(text));
     queue_->changed.notify_all();

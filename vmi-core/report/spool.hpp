@@ -25,6 +25,8 @@ public:
         std::atomic<uint64_t> dropped = 0;
     };
     static constexpr size_t share = 1 << 20;
+    // Sources come and go, and leave their text behind.
+    static constexpr size_t limit = 256 << 20;
 
     // Never waits. Past its source's share, the text is dropped.
     void push(const std::shared_ptr<Source>& source, std::string text);

@@ -75,7 +75,7 @@ xen = declare_dependency(
     'xen',
     'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp',
     'xen/host.cpp', 'xen/memory_file.cpp', 'xen/monitor.cpp', 'xen/notices.cpp',
-    'xen/setup.cpp', 'xen/survey.cpp', 'xen/view.cpp',
+    'xen/page_sizes.cpp', 'xen/setup.cpp', 'xen/survey.cpp', 'xen/view.cpp',
     'guest/drain.cpp', 'guest/recovery.cpp',
     cpp_args: '-D__XEN_TOOLS__',
     dependencies: xen_dependencies,
@@ -89,14 +89,15 @@ vesperd = executable(
   'daemon/desk.cpp', 'daemon/link.cpp', 'daemon/main.cpp', 'daemon/output.cpp',
   'daemon/requests.cpp', 'daemon/supervisor.cpp', 'daemon/ward.cpp', 'daemon/worker.cpp',
   'guest/events.cpp', 'guest/gate.cpp', 'guest/session.cpp',
-  'guest/auditor.cpp', 'guest/verify.cpp',
+  'guest/auditor.cpp', 'guest/huge_pages.cpp', 'guest/verify.cpp',
   dependencies: [xen, cli11],
 )
 
 vesper = executable(
   'vesper',
   'cli/alerts.cpp', 'cli/client.cpp', 'cli/doctor.cpp', 'cli/inspect.cpp', 'cli/main.cpp',
-  'cli/policy.cpp', 'cli/profile.cpp', 'cli/recover.cpp', 'cli/replay.cpp', 'cli/status.cpp',
+  'cli/memory.cpp', 'cli/policy.cpp', 'cli/profile.cpp', 'cli/recover.cpp', 'cli/replay.cpp', 'cli/status.cpp',
   'cli/suggest.cpp',
   dependencies: [xen, cli11],
+  override_options: ['optimization=1'], # It has no hot path, and this halves its build.
 )

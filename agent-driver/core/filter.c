@@ -15,7 +15,8 @@ static void* physical(uint64_t address) {
 }
 
 // What is rare is kept out of line, so that the usual path saves few registers.
-#define RARE __attribute__((noinline, cold))
+#define RARE __attribute__((noinline))
+#define INLINE __attribute__((always_inline)) static inline
 
 RARE static bool translate(uint64_t cr3, uint64_t page, struct vesper_translation* found) {
     uint64_t entry = cr3;
@@ -35,15 +36,23 @@ RARE static bool translate(uint64_t cr3, uint64_t page, struct vesper_translatio
     return false;
 }
 
-// Finds `size` bytes of the guest's kernel, unless they are unmapped or cross a page. Every root
-// maps the kernel alike, so what we remember holds whichever is loaded.
-static inline const uint8_t* guest_bytes(struct vesper_cpu* cpu, uint64_t address, uint64_t size) {
+// Whether `size` bytes of the guest's kernel are in a page that has been looked up. Every
+// root maps the kernel alike, so what we remember holds whichever is loaded.
+static inline bool is_known(const struct vesper_translation* known, uint64_t address,
+                            uint64_t size) {
+    return address - known->page <= PAGE - size && known->slot && *known->slot == known->entry;
+}
+
+static inline struct vesper_translation* translation_for(struct vesper_cpu* cpu, uint64_t address) {
+    return &cpu->translations[address / PAGE % VESPER_TRANSLATIONS];
+}
+
+// Finds such bytes. Null if they are unmapped or cross a page.
+static const uint8_t* guest_bytes(struct vesper_cpu* cpu, uint64_t address, uint64_t size) {
     const uint64_t offset = address % PAGE;
-    const uint64_t page = address - offset;
-    struct vesper_translation* known = &cpu->translations[address / PAGE % VESPER_TRANSLATIONS];
-    if (offset + size > PAGE || page == 0 ||
-        !((known->page == page && *known->slot == known->entry) ||
-          translate(cpu->guest_cr3, page, known))) {
+    struct vesper_translation* known = translation_for(cpu, address);
+    if (offset + size > PAGE ||
+        !(is_known(known, address, size) || translate(cpu->guest_cr3, address - offset, known))) {
         return NULL;
     }
     return known->bytes + offset;
@@ -58,15 +67,6 @@ RARE static bool copy_from_guest(struct vesper_cpu* cpu, uint64_t address, void*
         ((uint8_t*)to)[i] = *byte;
     }
     return true;
-}
-
-// The registers that the gate pushed. They are used in place unless they straddle two pages.
-static const struct vesper_frame* guest_frame(struct vesper_cpu* cpu, struct vesper_frame* copy) {
-    const void* frame = guest_bytes(cpu, cpu->guest_rsp, sizeof *copy);
-    if (frame) {
-        return frame;
-    }
-    return copy_from_guest(cpu, cpu->guest_rsp, copy, sizeof *copy) ? copy : NULL;
 }
 
 static unsigned directory_word(const struct vesper_shared* shared, uint64_t address) {
@@ -93,7 +93,7 @@ static const struct vesper_site* find_site(const struct vesper_shared* shared, u
     return NULL;
 }
 
-RARE static bool same_bytes_one_by_one(struct vesper_cpu* cpu, const struct vesper_site* site) {
+RARE static bool same_bytes(struct vesper_cpu* cpu, const struct vesper_site* site) {
     for (unsigned i = 0; i < site->length; i++) {
         const uint8_t* byte = guest_bytes(cpu, site->rip + i, 1);
         if (!byte || *byte != site->bytes[i]) {
@@ -103,19 +103,21 @@ RARE static bool same_bytes_one_by_one(struct vesper_cpu* cpu, const struct vesp
     return true;
 }
 
-static bool same_bytes(struct vesper_cpu* cpu, const struct vesper_site* site) {
+// The same in one comparison. If that cannot be made, it returns false.
+static inline bool plainly_same_bytes(struct vesper_cpu* cpu, const struct vesper_site* site,
+                                      uint64_t rip) {
+    const struct vesper_translation* known = translation_for(cpu, rip);
     uint64_t actual = 0;
     uint64_t expected = 0;
-    const uint8_t* code = guest_bytes(cpu, site->rip, sizeof actual);
-    if (!code || site->length > sizeof actual) {
-        return same_bytes_one_by_one(cpu, site);
+    if (site->length > sizeof actual || !is_known(known, rip, sizeof actual)) {
+        return false;
     }
-    __builtin_memcpy(&actual, code, sizeof actual);
+    __builtin_memcpy(&actual, known->bytes + (rip - known->page), sizeof actual);
     __builtin_memcpy(&expected, site->bytes, sizeof expected);
     return (actual & site->first_word_mask) == expected;
 }
 
-static int edit(struct vesper_cpu* cpu, uint64_t rip, struct vesper_effect effect) {
+static inline int edit(struct vesper_cpu* cpu, uint64_t rip, struct vesper_effect effect) {
     cpu->edit.rip = rip;
     cpu->edit.rflags = effect.rflags;
     cpu->edit.gpr = effect.gpr;
@@ -123,62 +125,84 @@ static int edit(struct vesper_cpu* cpu, uint64_t rip, struct vesper_effect effec
     return VESPER_EXIT_EDIT;
 }
 
-// Changes the faulting entry if it still holds `before`, here or through the appliance.
-static enum vesper_answer exchange(struct vesper_cpu* cpu, const struct vesper_shared* shared,
-                                   uint64_t before, uint64_t after) {
+// The hypercall succeeds even if nobody listens, so only a written answer counts.
+RARE static int forward(struct vesper_cpu* cpu, uint64_t address, uint64_t before, uint64_t after) {
+    cpu->answer = VESPER_UNANSWERED;
+    vesper_forward(address, before, after);
+    if (cpu->answer != VESPER_UNANSWERED) {
+        cpu->busy = 0;
+    }
+    return cpu->answer == VESPER_STORED ? VESPER_EXIT_EDIT : VESPER_EXIT_RETRY;
+}
+
+// Makes a store whose bytes have been checked, here or through the appliance. After a race the
+// instruction runs again, and so comes back here.
+INLINE int make_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
+                      const struct vesper_site* site, const struct vesper_frame* frame) {
+    // A single-stepping guest expects a trap after the instruction, which we would not raise.
+    if ((frame->rflags & VESPER_TF) != 0 ||
+        !vesper_store_fits(&site->store, frame->gpr, cpu->linear)) {
+        return VESPER_EXIT_RETRY;
+    }
     const uint64_t address = cpu->physical & ~UINT64_C(7);
-    const unsigned index = address % PAGE / sizeof(uint64_t);
+    uint64_t* slot = physical(address);
+    uint64_t before = __atomic_load_n(slot, __ATOMIC_RELAXED);
+    const struct vesper_effect effect =
+        vesper_store_effect(&site->store, frame->gpr, frame->rflags, before, cpu->physical % 8);
+    edit(cpu, frame->rip + site->length, effect);
 
     // Announce the write before reading the rules for it.
     __atomic_store_n(&cpu->writing, address / PAGE, __ATOMIC_SEQ_CST);
     const unsigned word = directory_word(shared, address);
+    const unsigned index = address % PAGE / sizeof(uint64_t);
     const uint64_t* marks = physical(shared->marks + (uint64_t)(word >> VESPER_LEVEL_BITS) * PAGE);
     const uint64_t mark = __atomic_load_n(&marks[index], __ATOMIC_RELAXED);
-    if (word != 0 && !vesper_change_matters(word & VESPER_LEVEL_MASK, index, before, after, mark)) {
-        const bool stored =
-            __atomic_compare_exchange_n((uint64_t*)physical(address), &before, after, false,
-                                        __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);
+    if (word == 0 ||
+        vesper_change_matters(word & VESPER_LEVEL_MASK, index, before, effect.entry, mark)) {
         __atomic_store_n(&cpu->writing, 0, __ATOMIC_RELEASE);
-        cpu->writes += stored;
-        return stored ? VESPER_STORED : VESPER_RACED;
+        return word != 0 ? forward(cpu, address, before, effect.entry) : VESPER_EXIT_RETRY;
     }
+    const bool stored = __atomic_compare_exchange_n(slot, &before, effect.entry, false,
+                                                    __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);
     __atomic_store_n(&cpu->writing, 0, __ATOMIC_RELEASE);
-
-    // The hypercall succeeds even if nobody listens, so only a written answer counts.
-    cpu->answer = VESPER_UNANSWERED;
-    if (word != 0) {
-        vesper_forward(address, before, after);
-    }
-    return (enum vesper_answer)cpu->answer;
-}
-
-static int filter_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
-                        const struct vesper_site* site, const struct vesper_frame* frame) {
-    // A single-stepping guest expects a trap after the instruction, which we would not raise.
-    if ((frame->rflags & VESPER_TF) != 0 || !same_bytes(cpu, site) ||
-        !vesper_store_fits(&site->store, frame->gpr, cpu->linear)) {
-        return VESPER_EXIT_RETRY;
-    }
-    const uint64_t* slot = physical(cpu->physical & ~UINT64_C(7));
-    const uint64_t before = __atomic_load_n(slot, __ATOMIC_RELAXED);
-    const struct vesper_effect effect =
-        vesper_store_effect(&site->store, frame->gpr, frame->rflags, before, cpu->physical % 8);
-    const enum vesper_answer answer = exchange(cpu, shared, before, effect.entry);
-    if (answer == VESPER_UNANSWERED) {
-        return VESPER_EXIT_RETRY;
-    }
-    // After a race the instruction runs again, and so comes back here.
     cpu->busy = 0;
-    return answer == VESPER_STORED ? edit(cpu, frame->rip + site->length, effect)
-                                   : VESPER_EXIT_RETRY;
+    if (!stored) {
+        return VESPER_EXIT_RETRY;
+    }
+    cpu->writes++;
+    return VESPER_EXIT_EDIT;
 }
 
-static int filter_hook(struct vesper_cpu* cpu, const struct vesper_shared* shared,
-                       const struct vesper_site* site, const struct vesper_frame* frame) {
-    const struct vesper_hook_filter* hook = &site->hook;
-    const uint64_t root = cpu->guest_cr3 & VESPER_FRAME;
-    const bool unwatched = root / PAGE < shared->frame_count && directory_word(shared, root) == 0;
-    if (vesper_hook_selects(hook, frame->gpr) && !(hook->watched_space && unwatched)) {
+RARE static int filter_any_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
+                                 const struct vesper_site* site, const struct vesper_frame* frame) {
+    return same_bytes(cpu, site) ? make_store(cpu, shared, site, frame) : VESPER_EXIT_RETRY;
+}
+
+// What cannot be read counts as mattering.
+static bool hook_matters(struct vesper_cpu* cpu, const struct vesper_shared* shared,
+                         const struct vesper_hook_filter* hook, uint64_t value) {
+    if (hook->indirect) {
+        const uint8_t* field = guest_bytes(cpu, value + hook->offset, sizeof value);
+        if (!field) {
+            return true;
+        }
+        __builtin_memcpy(&value, field, sizeof value);
+    }
+    if (hook->mask != 0 && (value & hook->mask) == 0) {
+        return false;
+    }
+    uint64_t root = cpu->guest_cr3 & VESPER_FRAME;
+    if (hook->space == VESPER_SPACE_AT_VALUE) {
+        const uint8_t* table = guest_bytes(cpu, value, 1);
+        root = table ? (uintptr_t)table - VESPER_PHYSICAL_BASE : UINT64_MAX;
+    }
+    return hook->space == VESPER_ANY_SPACE || shared->any_space ||
+           root / PAGE >= shared->frame_count || directory_word(shared, root) != 0;
+}
+
+RARE static int filter_hook(struct vesper_cpu* cpu, const struct vesper_shared* shared,
+                            const struct vesper_site* site, const struct vesper_frame* frame) {
+    if (hook_matters(cpu, shared, &site->hook, frame->gpr[site->hook.gpr])) {
         return VESPER_EXIT_TRAP;
     }
     cpu->hooks++;
@@ -186,29 +210,48 @@ static int filter_hook(struct vesper_cpu* cpu, const struct vesper_shared* share
     return edit(cpu, frame->rip + site->length, none);
 }
 
-// Whatever returns with the #VE still busy is left to the appliance: the instruction runs again,
-// and this time its fault is an ordinary exit.
-int vesper_filter(struct vesper_cpu* cpu, const struct vesper_shared* shared) {
-    struct vesper_frame copy;
-    const struct vesper_frame* frame = guest_frame(cpu, &copy);
-    if (!frame) {
-        return VESPER_EXIT_TRAP;
+RARE static int filter_walk(struct vesper_cpu* cpu, const struct vesper_shared* shared) {
+    if (vesper_finish_walk(cpu->guest_cr3, cpu->linear, cpu->physical, watched_table, shared)) {
+        cpu->walks++;
+        cpu->busy = 0;
     }
+    return VESPER_EXIT_RETRY;
+}
+
+INLINE int filter_frame(struct vesper_cpu* cpu, const struct vesper_shared* shared,
+                        const struct vesper_frame* frame) {
+    const uint64_t fault = cpu->qualification & (FAULT_WRITE | FAULT_HAS_LINEAR | FAULT_ON_OPERAND);
     const struct vesper_site* site = frame->cs % 4 == 0 ? find_site(shared, frame->rip) : NULL;
     if (site && site->kind == VESPER_SITE_HOOK) {
         return filter_hook(cpu, shared, site, frame);
     }
-    const uint64_t fault = cpu->qualification & (FAULT_WRITE | FAULT_HAS_LINEAR | FAULT_ON_OPERAND);
     if (cpu->busy == 0) {
         return VESPER_EXIT_RETRY;
     }
-    if (fault == (FAULT_WRITE | FAULT_HAS_LINEAR)) {
-        if (vesper_finish_walk(cpu->guest_cr3, cpu->linear, cpu->physical, watched_table, shared)) {
-            cpu->walks++;
-            cpu->busy = 0;
-        }
-    } else if (site && fault == (FAULT_WRITE | FAULT_HAS_LINEAR | FAULT_ON_OPERAND)) {
-        return filter_store(cpu, shared, site, frame);
+    if (site && fault == (FAULT_WRITE | FAULT_HAS_LINEAR | FAULT_ON_OPERAND)) {
+        return plainly_same_bytes(cpu, site, frame->rip) && site->store.plain
+                   ? make_store(cpu, shared, site, frame)
+                   : filter_any_store(cpu, shared, site, frame);
     }
-    return VESPER_EXIT_RETRY;
+    return fault == (FAULT_WRITE | FAULT_HAS_LINEAR) ? filter_walk(cpu, shared) : VESPER_EXIT_RETRY;
+}
+
+// The registers that the gate pushed are used in place, unless they straddle two pages.
+RARE static int filter_any_frame(struct vesper_cpu* cpu, const struct vesper_shared* shared) {
+    struct vesper_frame copy;
+    const struct vesper_frame* frame = (const void*)guest_bytes(cpu, cpu->guest_rsp, sizeof copy);
+    if (!frame && !copy_from_guest(cpu, cpu->guest_rsp, &copy, sizeof copy)) {
+        return VESPER_EXIT_TRAP;
+    }
+    return filter_frame(cpu, shared, frame ? frame : &copy);
+}
+
+// Whatever returns with the #VE still busy is left to the appliance: the instruction runs again,
+// and this time its fault is an ordinary exit.
+int vesper_filter(struct vesper_cpu* cpu, const struct vesper_shared* shared) {
+    const struct vesper_translation* known = translation_for(cpu, cpu->guest_rsp);
+    if (!is_known(known, cpu->guest_rsp, sizeof(struct vesper_frame))) {
+        return filter_any_frame(cpu, shared);
+    }
+    return filter_frame(cpu, shared, (const void*)(known->bytes + (cpu->guest_rsp - known->page)));
 }

@@ -82,7 +82,7 @@ def copy_in(lab: Lab, files: dict[str, Path], needed: dict[str, Path]) -> None:
 
 def policy_files(path: Path) -> dict[str, Path]:
     """The policy and then all that it includes, each by its place in dom0."""
-    check = [BUILD / "vmi-core/vesper", "policy", "check", "--json", path]
+    check: list[str | Path] = [BUILD / "vmi-core/vesper", "policy", "check", "--json", path]
     done = subprocess.run(check, stdout=subprocess.PIPE, check=False)
     if done.returncode:
         raise LabError("the policy is not valid, so nothing was run")

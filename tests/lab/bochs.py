@@ -20,6 +20,7 @@ CONFIGURE = (
     *("--enable-long-phy-address", "--enable-cdrom", "--disable-docbook", "--disable-readline"),
     "CXXFLAGS=-O3",
 )
+SAMPLE_TICKS = 503  # A prime, so that samples keep step with no loop.
 DISK_SLOTS = ("ata0-slave", "ata1-master", "ata1-slave")
 # IA32_MISC_ENABLE with fast strings on, so that kernels use `rep movsb` as they do on hardware.
 MSRS = "0x1a0 0 00000000 00000001 00000000 00000000 00000000 00000000\n"
@@ -65,7 +66,7 @@ def build() -> Path:
 
 
 def start(
-    bochs: Path, folder: Path, disks: Sequence[str], cpus: int, megabytes: int
+    bochs: Path, folder: Path, disks: Sequence[str], cpus: int, megabytes: int, probe: bool
 ) -> subprocess.Popen[bytes]:
     """Run the machine in `folder`: from its saved state if it has one, or else from boot.iso."""
     settings = SETTINGS.format(cpus=cpus, megabytes=megabytes) + SMP_SETTINGS * (cpus > 1)
@@ -80,6 +81,7 @@ def start(
         return subprocess.Popen(
             ["setpriv", "--pdeathsig", "KILL", bochs, "-q", *begin],
             cwd=folder,
+            env=os.environ | ({"BOCHS_PROBE": str(SAMPLE_TICKS)} if probe else {}),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

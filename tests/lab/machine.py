@@ -64,6 +64,7 @@ class Model:
     config: str = PVH_CONFIG
     host_megabytes: int = 2048
     dom0_files: Path | None = None  # A tar file, in a folder from `cached`.
+    guest_files: Path | None = None  # The same.
 
     @staticmethod
     def pvh(vcpus: int) -> "Model":
@@ -87,9 +88,10 @@ def _unpacked_kernel() -> Path:
 
 
 class Lab:
-    def __init__(self, parts: Parts, folder: Path, model: Model) -> None:
+    def __init__(self, parts: Parts, folder: Path, model: Model, probe: bool = False) -> None:
+        """With `probe`, the emulator samples its CPU and can show EPT, as lab.probe reads them."""
         self.parts = parts
-        self._folder = folder
+        self.folder = folder
         self._model = model
         self._watched = 0
         self._failure: str | None = None
@@ -98,7 +100,7 @@ class Lab:
         (folder / "boot.iso").symlink_to(parts.disc)
         # Two emulated CPUs are slower than one, so only a guest that can use them gets them.
         cpus = min(model.vcpus, 2)
-        self._bochs = bochs.start(parts.emulator, folder, DISKS, cpus, model.host_megabytes)
+        self._bochs = bochs.start(parts.emulator, folder, DISKS, cpus, model.host_megabytes, probe)
 
     def boot_guest(self) -> None:
         self.dom0.check("true", timeout=BOOT_PATIENCE)
@@ -112,15 +114,21 @@ class Lab:
             BOOT_PATIENCE,
         )
         self.guest.check("true", timeout=BOOT_PATIENCE)
+        if self._model.guest_files:
+            archive = self._model.guest_files.read_bytes()
+            self.guest.check("tar -x --skip-old-files -C /; sync", archive, BOOT_PATIENCE)
 
     def console(self) -> str:
         """The serial line, which carries Xen's, dom0's and the guest's consoles."""
-        log = (self._folder / "console.log").read_bytes().decode(errors="replace")
+        log = (self.folder / "console.log").read_bytes().decode(errors="replace")
         return re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x1b\r]", "", log)
 
     def save(self) -> None:
         with self.running():
-            bochs.save_and_stop(self._bochs, self._folder)
+            bochs.save_and_stop(self._bochs, self.folder)
+
+    def signal(self, number: int) -> None:
+        self._bochs.send_signal(number)
 
     def power_off(self) -> None:
         self._bochs.kill()
@@ -139,7 +147,7 @@ class Lab:
         """Raise, with the consoles, if the lab has died or `hang` gives a reason to give up."""
         if not self._failure:
             if self._bochs.poll() is not None:
-                said = (self._folder / "bochs.out").read_text(errors="replace")
+                said = (self.folder / "bochs.out").read_text(errors="replace")
                 self._failure = f"Bochs stopped:\n{said[-1000:]}"
             else:
                 self._failure = self._crash() or hang
@@ -148,7 +156,7 @@ class Lab:
             raise LabError(f"{self._failure}\n--- consoles of Xen, dom0 and the guest ---\n{tail}")
 
     def _crash(self) -> str | None:
-        before, self._watched = self._watched, (self._folder / "console.log").stat().st_size
+        before, self._watched = self._watched, (self.folder / "console.log").stat().st_size
         found = FATAL.search(self.console()) if self._watched != before else None
         return f"the lab crashed: {found[0]}" if found else None
 
@@ -169,7 +177,7 @@ def booted(parts: Parts, model: Model) -> Path:
         finally:
             lab.power_off()
 
-    built = (parts.emulator, parts.disc, parts.root_image, model.dom0_files)
+    built = (parts.emulator, parts.disc, parts.root_image, model.dom0_files, model.guest_files)
     inputs = [
         *(GUEST_CONFIG, bochs.SETTINGS, model.config, model.host_megabytes),
         bochs.SMP_SETTINGS * (model.vcpus > 1),
@@ -180,7 +188,7 @@ def booted(parts: Parts, model: Model) -> Path:
 
 
 @contextmanager
-def power_on_model(model: Model) -> Iterator[Lab]:
+def power_on_model(model: Model, probe: bool = False) -> Iterator[Lab]:
     """A lab of its own, with the guest running."""
     parts = Parts.build()
     saved = booted(parts, model)
@@ -188,7 +196,7 @@ def power_on_model(model: Model) -> Iterator[Lab]:
         (folder / "state").symlink_to(saved / "state")
         for disk in DISKS:
             _copy(saved / disk, folder)
-        lab = Lab(parts, folder, model)
+        lab = Lab(parts, folder, model, probe)
         try:
             lab.guest.check("true")
             yield lab
@@ -197,10 +205,10 @@ def power_on_model(model: Model) -> Iterator[Lab]:
 
 
 @contextmanager
-def power_on(vcpus: int = 1) -> Iterator[Lab]:
+def power_on(vcpus: int = 1, probe: bool = False) -> Iterator[Lab]:
     """The PVH guest, with this many vCPUs online."""
     model = Model.pvh(1 if vcpus == 1 else max(vcpus, SHARED_VCPUS))
-    with power_on_model(model) as lab:
+    with power_on_model(model, probe) as lab:
         if vcpus != model.vcpus:
             set_online(lab, vcpus)
         yield lab

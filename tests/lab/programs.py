@@ -8,7 +8,7 @@ from lab.machine import Lab
 STAND_INS = ("standin", "first32", "first64")
 NAMES = (
     *STAND_INS,
-    *("ticks", "kernel-bytes", "table-writes"),
+    *("ticks", "kernel-bytes", "memory-work", "table-writes"),
     *("library.so", "bare.so", "payload.so", "payload.dll"),
 )
 

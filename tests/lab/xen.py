@@ -26,6 +26,10 @@ class Probe:
     def log_dirty(self, on: bool) -> None:
         self._ask(f"log-dirty {int(on)}")
 
+    def walk_in_xen(self) -> None:
+        """Until its monitor detaches, have Xen emulate whatever faults in the page walker."""
+        self._ask("walk-in-xen")
+
     def give_every_right(self, *runs: range) -> None:
         self._ask("reset " + " ".join(f"{frames.start} {len(frames)}" for frames in runs))
 

@@ -49,7 +49,7 @@ int main(int argc, char** argv) {
     xc = xc_interface_open(NULL, NULL, 0);
     if (argc < 3 || !xc) {
         errx(2, "usage: xen-probe DOMAIN state|digest FRAME COUNT|translate ADDRESS|log-dirty 0|1|"
-                "reset FRAME COUNT...|monitor");
+                "reset FRAME COUNT...|monitor|walk-in-xen");
     }
     domain = strtoul(argv[1], NULL, 0);
     const uint64_t first = argc > 3 ? strtoull(argv[3], NULL, 0) : 0;
@@ -67,6 +67,8 @@ int main(int argc, char** argv) {
             MUST(xc_set_mem_access(xc, domain, XENMEM_access_rwx, strtoull(argv[i], NULL, 0),
                                    strtoul(argv[i + 1], NULL, 0)));
         }
+    } else if (strcmp(argv[2], "walk-in-xen") == 0) {
+        MUST(xc_monitor_inguest_pagefault(xc, domain, true));
     } else if (strcmp(argv[2], "monitor") == 0) { // It takes the event ring, until its input ends.
         uint32_t port = 0;
         MUST(xc_monitor_enable(xc, domain, &port) ? 0 : -1);

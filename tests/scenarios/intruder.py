@@ -1,30 +1,21 @@
 """The stand-ins of tests/guests/intruder, run the same way on both guests."""
 
-import re
 import struct
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import pefile
 
-from lab import module, nt
 from lab.host import BUILD, run
-from scenarios.windows import DRIVER, FILES, install_profile, standin
+from lab.intruder import PROGRAMS, parse
+from lab.nt.kit import DRIVER, standin
 
-PROGRAMS = BUILD / "tests/guests/intruder"
 PAGE = 4096
 ANNEX = 6 << 30  # Where vesperd puts its frames, in a guest with up to 1 GiB.
 SECOND = 200_000_000  # Ticks.
-PAIR = re.compile(r"^([0-9a-fx]+) ([0-9a-fx]+)$", re.MULTILINE)
 MAGIC = 0x3152455053455600
-
-
-class Result(NamedTuple):
-    fault: int
-    value: int
 
 
 @cache
@@ -32,25 +23,6 @@ def place(name):
     """The offset of a label of gate.S."""
     symbols = run("nm", BUILD / "agent-driver/core/agent.elf").decode().splitlines()
     return next(int(line.split()[0], 16) for line in symbols if line.split()[-1] == name)
-
-
-def install_in_linux(lab):
-    if lab.guest.run("test -e /proc/intruder").status == 0:
-        return
-    lab.guest.put({"/work/intruder": PROGRAMS / "intruder", "/work/intruder.ko": module.build()})
-    lab.guest.check("cd /work; cp intruder free; cp intruder block; insmod intruder.ko")
-
-
-@contextmanager
-def booted_windows(lab, kva_shadow=True):
-    install_profile(lab, nt.own_profile())
-    files = {**FILES, r"C:\Apps\block\intruder.exe": PROGRAMS / "intruder.exe"}
-    with nt.boot(lab, nt.own_profile(), kva_shadow=kva_shadow, files=files) as guest:
-        yield guest
-
-
-def parse(text):
-    return Result(*(int(number, 16) for number in PAIR.findall(text)[-1]))
 
 
 class Intruder:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from lab import daemon, nt, profile
 from lab.machine import GUEST
+from lab.nt import kit
 from lab.xen import Probe
 from scenarios import harness, windows
 
@@ -60,21 +61,21 @@ class LoadedLinux:
 class LoadedWindows:
     name = nt.DOMAIN
     policy = windows.POLICY
-    command = windows.COMMAND
+    command = kit.COMMAND
 
     def __init__(self, lab, guest):
         self.lab, self.guest = lab, guest
         self.probe = Probe(lab, nt.DOMAIN)
         self._job = None
-        guest.load_driver(windows.DRIVER)
+        guest.load_driver(kit.DRIVER)
 
     def kernel(self):
         # This empties its cache of image pages, whose size depends on what ran last.
-        assert self.guest.run(f"{windows.standin('free')} ordinary churn 1").text == "effect\n"
+        assert self.guest.run(f"{kit.standin('free')} ordinary churn 1").text == "effect\n"
         return self.guest.integrity_ok(), self.guest.free_frames()
 
     def start_load(self):
-        self._job = self.guest.start(f"{windows.standin('kill')} ordinary churn 1000000000")
+        self._job = self.guest.start(f"{kit.standin('kill')} ordinary churn 1000000000")
 
     def finish(self):
         assert self.guest.output(self._job) == ""
@@ -83,7 +84,7 @@ class LoadedWindows:
         assert self.guest.integrity_ok()
 
     def attack(self):
-        return self.guest.run(f"{windows.standin('block')} exploit private").text.splitlines()[0]
+        return self.guest.run(f"{kit.standin('block')} exploit private").text.splitlines()[0]
 
 
 @contextmanager

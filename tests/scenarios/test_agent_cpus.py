@@ -2,8 +2,9 @@
 
 import pytest
 
+from lab.intruder import install_in_linux, parse
 from scenarios.harness import kernel_complaints, prepared_lab, protected
-from scenarios.intruder import LinuxIntruder, install_in_linux, parse, place
+from scenarios.intruder import LinuxIntruder, place
 
 GUEST_VIEW, AGENT_VIEW = 1, 2
 PAGES = 4

@@ -2,6 +2,7 @@
 
 from lab import nt
 from lab.machine import GUEST
+from lab.nt import kit
 from lab.xen import Probe
 from scenarios import windows
 from scenarios.harness import kernel_complaints, protected
@@ -72,7 +73,7 @@ def test_log_dirty_mode(lab):
 
 def test_log_dirty_mode_on_windows(host):
     with windows.protected_windows(host, "own", True, True) as guest:
-        pid = guest.guest.start(f"{windows.standin('block')} hooks store code --wait 1500")
+        pid = guest.guest.start(f"{kit.standin('block')} hooks store code --wait 1500")
         host.dom0.check("sleep 0.5")
         Probe(host, nt.DOMAIN).log_dirty(True)
         assert guest.guest.wait(pid).text == "no effect\n"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab import daemon
 from lab.machine import set_online
 from scenarios.harness import long, protected
 
@@ -87,3 +88,18 @@ def test_racing_threads(smp, vcpus, agent, soak):
         counters = guest.vesperd.counters()
         assert (counters["processes_now"], counters["tables_now"]) == (0, 0)
         assert (counters["agent_filtered"] > 0) == agent
+
+
+@pytest.mark.long
+def test_reloads_and_fresh_views_let_no_racing_thread_through(smp):
+    daemon.install_cli(smp)
+    with protected(smp, True) as guest:
+
+        def reload_in_flight():
+            for _ in range(6):
+                smp.dom0.check("vesper policy apply; sleep 1.5")
+
+        assert storm(smp, "block", 8, reload_in_flight) == 0
+        assert guest.vesperd.counters()["huge_pages_regained"] > 0
+        assert guest.vesperd.verify() == []
+        assert {alert["event"]["action"] for alert in guest.vesperd.new_alerts()} == {"blocked"}

@@ -1,4 +1,4 @@
-"""The operator's guide, command by command, and policies that change under running processes."""
+"""The operator's guide, command by command."""
 
 import json
 import re
@@ -10,7 +10,8 @@ from lab import daemon, tools
 from lab.host import BUILD, ROOT, libraries
 from lab.machine import GUEST
 from lab.xen import Probe
-from scenarios.harness import POLICY, kernel_complaints, protected
+from scenarios.harness import kernel_complaints
+from scenarios.operating import ask
 
 GUIDE = "docs/operating.md"
 LEDGER = "/opt/ledger/ledger"
@@ -47,10 +48,6 @@ def install_ledger(lab):
         files |= {str(path): path for path in (file, *libraries(file))}
     absent = lab.guest.check(f"for f in {' '.join(files)}; do [ -e $f ] || echo $f; done").split()
     lab.guest.put({place: files[place] for place in absent})
-
-
-def ask(lab, command):
-    return json.loads(lab.dom0.run(f"vesper {command} --json").stdout)
 
 
 def traced_calls(lab):
@@ -97,8 +94,8 @@ def test_the_operators_day(lab):
     assert lab.dom0.check("stat -c %a /run/vesper /run/vesper/vesperd.sock") == "700\n600\n"
 
     assert "puts" in traced_calls(lab)
-    lines = step().splitlines()
-    assert lines
+    lines = lab.dom0.check("vesper alerts --count 1000").splitlines()
+    assert step().splitlines() == lines[-50:]
     assert all(f"audited {LEDGER}" in line and str(TRACER) in line for line in lines)
     alert_id = next(line.split()[1] for line in lines if "(puts)" in line)
     explanation = step(alert_id)
@@ -136,127 +133,7 @@ def test_the_operators_day(lab):
     lab.dom0.check(
         "vesper alerts -n 1 --syslog udp://127.0.0.1\n"
         f"until [ $(wc -l < /tmp/siem) -gt {len(alerts)} ]; do sleep 0.2; done\n"
-        "vesper doctor; kill $(cat /tmp/pid); while [ -e /run/vesper/vesperd.sock ]; do sleep 0.2; done"
+        "vesper doctor; kill $(cat /tmp/pid)\n"
+        "while [ -e /run/vesper/vesperd.sock ]; do sleep 0.2; done"
     )
     assert kernel_complaints(lab) == []
-
-
-def apply(lab, text):
-    lab.dom0.put({"/tmp/next.yaml": f"version: 1\n{text}".encode()})
-    return lab.dom0.run("vesper policy apply /tmp/next.yaml")
-
-
-class Waiting:
-    """A stand-in that waits, before its route or part way through."""
-
-    def __init__(self, lab, name, route, at="WAIT_AT", folder="block"):
-        self.lab, self.place = lab, f"/tmp/{name}"
-        lab.guest.check(
-            f"mkfifo {self.place}; {at}={self.place} /work/{folder}/standin {route} > {self.place}.out &\n"
-            f"echo $! > {self.place}.pid; until grep -q wait_for_partner /proc/$!/wchan; do sleep 0.05; done"
-        )
-
-    def finish(self):
-        return self.lab.guest.check(
-            f"echo > {self.place}; while grep -qs standin /proc/$(cat {self.place}.pid)/cmdline; do sleep 0.05; done\n"
-            f"cat {self.place}.out"
-        ).splitlines()
-
-
-APP = "apps: [{name: a, path: /work/block/*, %s}]\n"
-STOPPED = ["no effect", "signal 11"]
-
-
-def test_a_reload_reaches_running_processes(lab):
-    daemon.install_cli(lab)
-    with protected(lab, True, "version: 1\napps: []") as guest:
-        unnamed = Waiting(lab, "unnamed", "exploit heap")
-        assert apply(lab, APP % "exploit: audit, hooks: allow").status == 0
-        audited = Waiting(lab, "audited", "exploit again", "THEN_WAIT_AT")
-        hooker = Waiting(lab, "hooker", "hooks store imports")
-        spared = Waiting(lab, "spared", "exploit heap")
-        assert apply(lab, APP % "").status == 0
-        assert [one["app"] for one in ask(lab, "status")["guests"][0]["processes"]] == ["a"] * 4
-
-        for bad, words in (
-            (APP % "hook: allow", 'did you mean "hooks"'),
-            ("guests: other\napps: []", "does not cover it"),
-        ):
-            refusal = apply(lab, bad)
-            assert (refusal.status, words in refusal.stderr.decode()) == (1, True)
-            assert lab.dom0.check("cat /tmp/policy.yaml") == "version: 1\n" + APP % ""
-        assert unnamed.finish() == STOPPED
-        assert audited.finish() == ["effect", *STOPPED]
-        assert hooker.finish() == ["no effect"]
-
-        # What an exception let run stops with the exception.
-        rule = "exceptions: {app: a, protection: exploit, target: {memory: private_memory}, reason: r, expires: 2190-01-01}"
-        assert apply(lab, APP % "" + rule).status == 0
-        excused = Waiting(lab, "excused", "exploit again", "THEN_WAIT_AT")
-        lab.dom0.check(
-            "date -u -s 2190.01.02-00:00; until grep -q 'has expired' /tmp/log; do sleep 0.2; done; sleep 0.5"
-        )
-        assert excused.finish() == ["effect", *STOPPED]
-        assert guest.vesperd.verify() == []
-
-        assert apply(lab, "apps: []").status == 0
-        assert guest.vesperd.counters()["tables_now"] == 0
-        assert spared.finish() == ["effect"]
-    assert kernel_complaints(lab) == []
-
-
-def test_an_excepted_hook_outlasts_a_restart_and_no_other_does(lab):
-    def hooked(target):
-        return Waiting(lab, target, f"hooks store-and-wait {target}", "THEN_WAIT_AT", "excused")
-
-    excepted, other = hooked("libc"), hooked("idle-library")
-    late = Waiting(lab, "late", "hooks patch-before-mapping", folder="excused")
-    policy = POLICY.replace("{module: library.so, imports: [l64a]}", "{module: library.so}")
-    with protected(lab, True, policy) as guest:
-        assert (excepted.finish(), other.finish()) == (["effect"] * 2, ["effect", "no effect"])
-        (alert,) = guest.vesperd.new_alerts()
-        assert (alert["vesper"]["act"], alert["vesper"]["target"]["symbol"]) == (
-            "replace_page",
-            "idle",
-        )
-        assert "/work/excused/standin" in alert["vesper"]["suspects"]
-        # Its source is loaded and its target fits, but it was made after we came.
-        assert late.finish() == ["no effect"]
-
-
-def test_doctor_finds_each_guests_fault_and_a_reload_follows_guests(lab):
-    daemon.install_cli(lab)
-    probe = Probe(lab, GUEST)
-    lab.dom0.check(
-        'cd /tmp; xl create -q /dev/null \'name="plain";type="pvh";memory=32;kernel="/grub"\'; sleep 0.2; xl pause plain\n'
-        f"cp /bin/xen-probe drakvuf; mkfifo hold; ./drakvuf {probe.domain} monitor < hold &\n"
-        "sleep 1000 > hold & echo $! > holder; sleep 0.5"
-    )
-
-    def failures():
-        checks = ask(lab, "doctor")["checks"]
-        return {
-            (one["subject"], one["check"]): one["fix"]
-            for one in checks
-            if one["result"] == "failure"
-        }
-
-    found = failures()
-    assert set(found) == {(GUEST, "monitor"), ("plain", "altp2m")}
-    assert found[GUEST, "monitor"].startswith("stop drakvuf (pid ")
-    assert found["plain", "altp2m"].startswith('set altp2m="external"')
-    lab.dom0.check("kill $(cat /tmp/holder); sleep 0.5")
-
-    def states():
-        return {one["name"]: (one["state"], one["reason"]) for one in ask(lab, "status")["guests"]}
-
-    command = "vesperd --policy /tmp/policy.yaml --profile /tmp/linux.json --enable-altp2m"
-    with daemon.protect(lab, "version: 1\nguests: none\napps: []", True, command):
-        uncovered = ("unprotected", "the policy does not cover it")
-        assert apply(lab, APP % "").status == 3
-        assert states() == {GUEST: ("protected", ""), "plain": ("unprotected", "it is booting")}
-        assert set(failures()) == {("plain", "protection")}
-        assert lab.guest.check("/work/block/standin exploit heap").splitlines() == STOPPED
-        assert apply(lab, "guests: none\napps: []").status == 0
-        assert states() == {GUEST: uncovered, "plain": uncovered}
-        assert probe.state()["views"] == 0

@@ -4,8 +4,10 @@ import re
 
 import pytest
 
-from scenarios.intruder import MAGIC, WindowsIntruder, booted_windows
-from scenarios.windows import DRIVER, attached, standin
+from lab.intruder import booted_windows
+from lab.nt.kit import DRIVER, standin
+from scenarios.intruder import MAGIC, WindowsIntruder
+from scenarios.windows import attached
 
 ALLOWANCE = 32  # Hellos in a burst. One more is earned each second.
 STOPPED = {

@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from lab import daemon, nt
 from lab.host import BUILD
 from lab.machine import GUEST
+from lab.nt import kit
 from lab.xen import Probe
-from scenarios import harness, windows
+from scenarios import harness
 
 COMMAND = "vesperd --policy /tmp/policy.yaml --profile /tmp/profiles"
 POLICY = r"""
@@ -25,7 +26,7 @@ def start(lab, alerts="alerts"):
 
 
 def boot(lab, name, vcpus=1):
-    profile, files = nt.own_profile(), windows.FILES
+    profile, files = nt.own_profile(), kit.FILES
     return nt.boot(lab, profile, kva_shadow=True, files=files, name=name, vcpus=vcpus)
 
 
@@ -46,7 +47,7 @@ def attack_linux(lab):
 
 
 def attack_windows(guest):
-    return guest.run(f"{windows.standin('block')} exploit private").text.splitlines()[0]
+    return guest.run(f"{kit.standin('block')} exploit private").text.splitlines()[0]
 
 
 def actions(vesperd):
@@ -54,12 +55,12 @@ def actions(vesperd):
 
 
 def test_three_guests_with_one_flooding_a_stalled_sink(lab):
-    windows.install_profile(lab, nt.own_profile())
+    kit.install_profile(lab, nt.own_profile())
     lab.guest.put({"/work/flood": BUILD / "tests/guests/linux/flood"})
     reader = lab.dom0.check("cd /tmp; mkfifo sink; (cat >> alerts) < sink & echo $!").strip()
     with ExitStack() as stack:
         others = {name: stack.enter_context(boot(lab, name)) for name in ("nt1", "nt2")}
-        others["nt1"].load_driver(windows.DRIVER)
+        others["nt1"].load_driver(kit.DRIVER)
         vesperd = start(lab, alerts="sink")
         before = settle(lab, vesperd, protects(GUEST, *others))
         lab.dom0.check(f"kill -STOP {reader}")
@@ -150,7 +151,7 @@ def test_a_guest_that_cannot_be_protected_is_reported_until_it_can(host):
         assert "it can have 9 vCPUs" in guests["nt-wide"]["reason"]
         host.dom0.check("sleep 5")
         assert actions(vesperd) == ["degraded"] * 2
-        windows.install_profile(host, nt.own_profile())
+        kit.install_profile(host, nt.own_profile())
         settle(host, vesperd, protects("nt"))
         assert attack_windows(guest) == "no effect"
         assert actions(vesperd) == ["resumed", "blocked"]

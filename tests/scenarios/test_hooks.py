@@ -18,6 +18,7 @@ TARGETS = {
 ROUTES = [
     "store-while-not-executable",
     "string-store",
+    "string-store-unaccessed",
     "vector-store",
     "atomic-store",
     "store-in-child",

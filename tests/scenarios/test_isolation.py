@@ -8,19 +8,11 @@ from contextlib import contextmanager
 import pytest
 
 from lab import daemon
+from lab.intruder import booted_windows, install_in_linux
+from lab.nt import kit
 from scenarios import windows
 from scenarios.harness import kernel_complaints, prepared_lab, protected
-from scenarios.intruder import (
-    ANNEX,
-    MAGIC,
-    PAGE,
-    SECOND,
-    LinuxIntruder,
-    WindowsIntruder,
-    booted_windows,
-    install_in_linux,
-    place,
-)
+from scenarios.intruder import ANNEX, MAGIC, PAGE, SECOND, LinuxIntruder, WindowsIntruder, place
 
 INVALID_OPCODE, STACK_FAULT, PROTECTION_FAULT, PAGE_FAULT = 6, 12, 13, 14
 NOT_CANONICAL = 1 << 63
@@ -56,7 +48,7 @@ def offender(machine, system):
     if system == "linux":
         with protected(lab, agent=True) as guest:
             yield LinuxIntruder(lab, guest.vesperd)
-        assert nt.run(f"{windows.standin('free')} ordinary churn 2").text == "effect\n"
+        assert nt.run(f"{kit.standin('free')} ordinary churn 2").text == "effect\n"
         assert nt.integrity_ok()
     else:
         with windows.attached(lab, nt) as guest:
@@ -185,7 +177,7 @@ def test_garbage_over_the_whole_agent_is_reported_and_protection_goes_on(machine
 def test_a_kernel_that_never_leaves_the_gate_holds_only_itself(lab, soak):
     """This gets through. Only a soak waits for vesperd to lose patience, which takes 30 s."""
     with booted_windows(lab) as nt:
-        vesperd = daemon.Daemon(lab, windows.POLICY.encode(), True, windows.COMMAND)
+        vesperd = daemon.Daemon(lab, windows.POLICY.encode(), True, kit.COMMAND)
         intruder = WindowsIntruder(lab, vesperd, nt)
         intruder.load_driver()
         driver = intruder.driver_for("stay-in-gate", intruder.gate + place("trap") + 1)

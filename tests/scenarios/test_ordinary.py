@@ -2,8 +2,11 @@
 
 import pytest
 
-from bench.workloads import WORKLOADS, install_inputs
+from bench.workloads import PROGRAMS, install_inputs
 from scenarios.harness import long, protected
+
+JOBS = ("python3, words", "database load", "sort, lines", "xz, compress", "luajit, words")
+WORKLOADS = {PROGRAMS[name].command.split()[0]: PROGRAMS[name].command for name in JOBS}
 
 EFFECT = (0, ["effect"], set())
 

@@ -10,7 +10,7 @@ import pytest
 
 from lab import daemon
 from lab.host import BUILD, ROOT
-from scenarios import windows
+from lab.nt import kit
 from scenarios.harness import long
 from scenarios.loaded import loaded
 
@@ -255,7 +255,7 @@ def test_a_kernel_call_that_was_being_followed_returns_without_us(machine):
     before = machine.probe.state()
     machine.start_load()
     run = Run(machine, False)
-    pid = guest.start(f"{windows.standin('block')} exploit private --wait 60000")
+    pid = guest.start(f"{kit.standin('block')} exploit private --wait 60000")
     run.light((IN_DEBT, 0))
     guest.move_roots(pid)
     run.resumes(1)
@@ -264,7 +264,7 @@ def test_a_kernel_call_that_was_being_followed_returns_without_us(machine):
 
     # To kill, the attacker's call is made to end the victim first, and must still fail.
     run.light((IN_DEBT, 1))
-    attack = f"{windows.standin('free')} injection remote-thread {windows.standin('kill')}"
+    attack = f"{kit.standin('free')} injection remote-thread {kit.standin('kill')}"
     assert guest.run(attack).text.splitlines() == ["no effect", "call failed", "victim killed"]
     run.resumes(1)
     run.vesperd.stop()

@@ -1,6 +1,6 @@
 """Stores to watched page tables that are split, unaligned, repeated or unknown to the decoder."""
 
-from scenarios.intruder import install_in_linux
+from lab.intruder import install_in_linux
 
 KINDS = 29  # In tests/guests/module/store_kinds.S.
 

@@ -10,7 +10,7 @@ import pytest
 from lab import nt
 from lab.nt import readers
 from lab.nt.isf import Profile
-from scenarios.windows import FILES, standin
+from lab.nt.kit import FILES, standin
 from windows.cli import vesper
 from windows.symbols import SUPPORTED
 

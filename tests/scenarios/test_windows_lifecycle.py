@@ -5,7 +5,8 @@ import json
 import pytest
 
 from lab import daemon, nt
-from scenarios.windows import COMMAND, DRIVER, POLICY, attached, booted, standin
+from lab.nt.kit import COMMAND, DRIVER, standin
+from scenarios.windows import POLICY, attached, booted
 
 FAULTED = (0, ["no effect", "exception 0xc0000005"], {("exploit", "blocked")})
 DROPPED = (0, ["no effect"], {("hooks", "blocked")})

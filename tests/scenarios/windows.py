@@ -2,23 +2,13 @@
 
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from lab import daemon, nt
-from lab.host import BUILD, run
 from lab.machine import GUEST, power_on
+from lab.nt.kit import COMMAND, DRIVER, FILES, install_profile, standin
 from scenarios.harness import Outcome
-from windows.paths import KIT
 from windows.symbols import SUPPORTED
 
-FOLDERS = ("free", "allow", "audit", "block", "kill", "jit", "excused")
-FILES = {
-    f"C:\\Apps\\{folder}\\{path.name}": path
-    for folder in FOLDERS
-    for path in [KIT / name for name in ("standin.exe", "library.dll", "twin1.dll", "twin2.dll")]
-}
-DRIVER = KIT / "vesper.sys"
 # The case and the slashes are not those of the guest's own paths.
 POLICY = r"""
 version: 1
@@ -45,7 +35,6 @@ exceptions:
     source: {process: 'C:\Apps\free\standin.exe', parent: true}
     reason: A broker
 """
-COMMAND = f"vesperd --guest {nt.DOMAIN} --policy /tmp/policy.yaml --profile /tmp/profiles"
 KILLED = 0xC0000409
 PROFILES = {"own": None, **{path.name[:8]: path for path in SUPPORTED}}
 
@@ -58,10 +47,6 @@ MODES = {
 
 def profile_path(name):
     return PROFILES[name] or nt.own_profile()
-
-
-def standin(folder):
-    return f"C:\\Apps\\{folder}\\standin.exe"
 
 
 @dataclass
@@ -77,12 +62,6 @@ class Windows:
 
     def inject(self, route, victim):
         return self.run("free", f"injection {route} {standin(victim)}")
-
-
-def install_profile(lab, profile):
-    with TemporaryDirectory() as folder:
-        run(BUILD / "vmi-core/vesper", "profile", "import", profile, "--dir", folder)
-        lab.dom0.put({f"/tmp/profiles/{path.name}": path for path in Path(folder).iterdir()})
 
 
 @contextmanager

@@ -180,9 +180,25 @@ TEST_F(Filter, DirtiesALargePage) {
     EXPECT_NE(memory[large] & VESPER_DIRTY, 0U);
 }
 
+TEST_F(Filter, PassesOverAHookForAnotherSpaceUnlessItCannotTell) {
+    site() = {.rip = code.value, .kind = VESPER_SITE_HOOK, .length = 3};
+    site().hook = {.gpr = rdi, .space = VESPER_SPACE_AT_VALUE, .indirect = 1, .offset = 16};
+    const Va other_root = stack + page_size;
+    VirtualMemory(memory, root).word(stack + 16) = other_root.value;
+    const auto outcome = [&](Va object) {
+        frame.rip = code.value;
+        frame.gpr[rdi] = object.value;
+        return enter();
+    };
+    EXPECT_EQ(outcome(stack), VESPER_EXIT_EDIT);
+    EXPECT_EQ(outcome(stack - page_size), VESPER_EXIT_TRAP);
+    watch(frame_of(VirtualMemory(memory, root).translate(other_root)), VESPER_ROOT_LEVEL);
+    EXPECT_EQ(outcome(stack), VESPER_EXIT_TRAP);
+}
+
 TEST_F(Filter, PassesOverAHookUnlessBothOfItsTestsHold) {
     site() = {.rip = code.value, .kind = VESPER_SITE_HOOK, .length = 3};
-    site().hook = {.mask = 4, .gpr = rcx, .watched_space = 1};
+    site().hook = {.mask = 4, .gpr = rcx, .space = VESPER_OWN_SPACE};
     frame.gpr[rcx] = 5;
     EXPECT_EQ(enter(), VESPER_EXIT_TRAP);
 

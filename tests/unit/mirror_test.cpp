@@ -36,6 +36,10 @@ struct FakeFilter final : TableFilter {
         admitted[table] = marks != nullptr ? *marks : Marks{};
         return true;
     }
+    bool amend(Gfn table, unsigned first, std::span<const uint64_t> marks) override {
+        std::ranges::copy(marks, &admitted.at(table).at(first));
+        return true;
+    }
     void dismiss(Gfn table) override { admitted.erase(table); }
     void learn(Va /*rip*/, std::span<const uint8_t> /*bytes*/,
                const vesper_store& /*store*/) override {}
@@ -79,6 +83,70 @@ TEST_F(MirrorTest, WatchesEveryLevelOfTheUserHalfAndThenLetsGo) {
     space.reset();
     mirror.commit();
     EXPECT_TRUE(view.rights.empty() && filter.admitted.empty());
+}
+
+TEST_F(MirrorTest, ANarrowedSpaceWatchesOnlyWhatItIsToldOfOrMarks) {
+    constexpr uint64_t table_span = VESPER_ENTRIES * page_size;
+    const Va later = page + 5 * table_span;
+    const Va marked = page + (uint64_t{3} << 30);
+    const auto watches = [&](Va address) {
+        return mirror.watches(frame_of(memory.slot(root, address)));
+    };
+    const auto agents_mark = [&](Va address) {
+        return filter.admitted.at(frame_of(memory.slot(root, address, 2)))
+            .at(vesper_entry_index(address.value, 2));
+    };
+    memory[memory.slot(root, later)] = entry_to(first, code_flags);
+    memory.slot(root, marked);
+    Coverage coverage;
+    coverage.narrow();
+    coverage.add(page_range(page));
+    space->narrow(coverage);
+    watch();
+    EXPECT_EQ(std::tuple(watches(page), watches(later), watches(marked)),
+              std::tuple(true, false, false));
+    EXPECT_EQ(std::pair(agents_mark(page), agents_mark(later)), std::pair(0UL, VESPER_UNWATCHED));
+    EXPECT_EQ(
+        mirror.store(memory.slot(root, page + table_span, 2), 0, entry_to(second, table_flags)),
+        Mirror::Outcome::irrelevant);
+
+    space->cover(page_range(later));
+    space->mark(marked, std::array{VESPER_MARKED});
+    EXPECT_EQ(agents_mark(later), 0U); // Before the entry is read.
+    mirror.commit();
+    EXPECT_TRUE(watches(later) && watches(marked) && !mirror.watches(second));
+    EXPECT_EQ(view[first], Access::rw);
+
+    space->cover(user_range);
+    mirror.commit();
+    EXPECT_TRUE(mirror.watches(second));
+    EXPECT_EQ(agents_mark(page + 9 * table_span), 0U);
+}
+
+TEST(Coverage, HasEachTableThatWasAddedAndNoOtherUntilItIsFull) {
+    constexpr uint64_t table_span = VESPER_ENTRIES * page_size;
+    std::mt19937 dice(5);
+    Coverage coverage;
+    coverage.narrow();
+    std::set<uint64_t> tables;
+    for (int round = 0; round < 100; round++) {
+        const Range range =
+            user_span(Va{dice() % (400 * table_span)}, 1 + dice() % (3 * table_span));
+        const size_t before = tables.size();
+        for (uint64_t i = range.begin.value / table_span; i * table_span < range.end.value; i++) {
+            tables.insert(i);
+        }
+        EXPECT_EQ(coverage.add(range).empty(), tables.size() == before);
+        EXPECT_TRUE(coverage.add({range.end, range.end}).empty());
+        for (uint64_t i = 0; i < 410; i++) {
+            ASSERT_EQ(coverage.overlaps({Va{i * table_span}, Va{(i + 1) * table_span}}),
+                      tables.contains(i));
+        }
+    }
+    for (uint64_t i = 1000; i < 4000; i += 2) {
+        coverage.add(page_range(Va{i * table_span}));
+    }
+    EXPECT_TRUE(coverage.is_whole());
 }
 
 TEST_F(MirrorTest, ProtectsThenPublishesThenReleases) {

@@ -40,6 +40,10 @@ bool AgentTables::admit(Gfn table, unsigned level, const Marks* marks) {
     }
     fence_.allow(table);
     uint16_t& page = mark_pages_[table];
+    // Without marks, an upper table's changes are all forwarded. A leaf table cannot do without.
+    if (level > 1 && page == 0 && free_mark_pages_.size() < mark_page_count / 4) {
+        marks = nullptr;
+    }
     if (marks != nullptr && page == 0) {
         if (free_mark_pages_.empty()) {
             return false;
@@ -48,13 +52,29 @@ bool AgentTables::admit(Gfn table, unsigned level, const Marks* marks) {
         free_mark_pages_.pop_back();
     }
     if (page != 0) {
-        auto* live = reinterpret_cast<uint64_t*>(&marks_.pages[page]);
-        for (unsigned i = 0; i < VESPER_ENTRIES; i++) {
-            store_release(live[i], marks != nullptr ? (*marks)[i] : 0);
-        }
+        static constexpr Marks blank{};
+        write_marks(page, 0, marks != nullptr ? *marks : blank);
     }
     publish(table, page << VESPER_LEVEL_BITS | level);
     return true;
+}
+
+bool AgentTables::amend(Gfn table, unsigned first, std::span<const uint64_t> marks) {
+    const auto known = mark_pages_.find(table);
+    if (known == mark_pages_.end() || known->second == 0) {
+        return false;
+    }
+    write_marks(known->second, first, marks);
+    publish(table, known->second << VESPER_LEVEL_BITS | 1);
+    return true;
+}
+
+void AgentTables::write_marks(uint16_t page, unsigned first, std::span<const uint64_t> marks) {
+    uint64_t* live = reinterpret_cast<uint64_t*>(&marks_.pages[page]) + first;
+#pragma GCC unroll 16
+    for (const uint64_t mark : marks) {
+        store_release(*live++, mark);
+    }
 }
 
 void AgentTables::dismiss(Gfn table) {
@@ -90,6 +110,10 @@ bool AgentTables::add_hook(Va rip, uint8_t rest, vesper_hook_filter filter) {
     site.length = rest;
     site.hook = filter;
     return add_site(site);
+}
+
+void AgentTables::want_any_space(bool wanted) {
+    store_release(reinterpret_cast<vesper_shared*>(shared_.pages)->any_space, uint64_t{wanted});
 }
 
 bool AgentTables::has_hook(Va rip) const {

@@ -17,6 +17,7 @@ public:
     Gpa address() const { return shared_.address(); }
 
     bool admit(Gfn table, unsigned level, const Marks* marks) override;
+    bool amend(Gfn table, unsigned first, std::span<const uint64_t> marks) override;
     void dismiss(Gfn table) override;
     void learn(Va rip, std::span<const uint8_t> bytes, const vesper_store& store) override;
     void commit() override;
@@ -25,9 +26,12 @@ public:
     // the one that it replaces. Returns false if there is no room.
     bool add_hook(Va rip, uint8_t rest, vesper_hook_filter filter);
     bool has_hook(Va rip) const;
+    // Whether hooks are to reach us even for address spaces whose roots are not watched.
+    void want_any_space(bool wanted);
 
 private:
     bool add_site(const vesper_site& site);
+    void write_marks(uint16_t page, unsigned first, std::span<const uint64_t> marks);
     void publish(Gfn table, uint16_t word);
 
     WriteFence fence_;

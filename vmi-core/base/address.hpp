@@ -38,6 +38,11 @@ constexpr Gpa address_of(Gfn frame) {
 constexpr Va page_of(Va address) {
     return address - address.value % page_size;
 }
+// A huge page's worth of frames, known by the first.
+constexpr uint64_t huge_frames = 512;
+constexpr Gfn block_of(Gfn frame) {
+    return frame - frame.value % huge_frames;
+}
 constexpr uint64_t pages_for(uint64_t bytes) {
     return bytes / page_size + (bytes % page_size != 0 ? 1 : 0);
 }

@@ -27,7 +27,7 @@ void follow(const AlertsOptions& options, std::string bookmark, const AlertTaker
     }
 }
 
-Json describe(const Place& place) {
+Json describe_place(const Place& place) {
     std::string where = place.module.empty() ? fmt::format("{:#x}", place.address.value)
                                              : fmt::format("{}+{:#x}", place.module, place.offset);
     if (!place.symbols.empty()) {
@@ -144,7 +144,7 @@ void explain(const ExplainOptions& options) {
                                          {"caller", &act.caller},
                                          {"target", &act.target}}) {
             if (place->address) {
-                report[key] = describe(*place);
+                report[key] = describe_place(*place);
             }
         }
     }

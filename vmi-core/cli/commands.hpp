@@ -27,6 +27,7 @@ struct StatusOptions : CommonOptions {
 };
 Finding show_status(const StatusOptions& options);
 void show_top(const StatusOptions& options);
+void show_huge_pages(const StatusOptions& options);
 void show_metrics(const CommonOptions& options);
 
 struct PolicyOptions : CommonOptions {

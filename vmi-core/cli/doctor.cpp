@@ -53,8 +53,8 @@ public:
             checks_.push_back({"host", "xen", Result::failure, error.what(),
                                "boot this host into Xen, and run `modprobe xen-privcmd`"});
         }
-        std::ranges::stable_partition(checks_,
-                                      [](const Check& one) { return one.subject == "host"; });
+        std::stable_partition(checks_.begin(), checks_.end(),
+                              [](const Check& one) { return one.subject == "host"; });
         return checks_;
     }
 

@@ -81,6 +81,15 @@ void add_status_commands(CLI::App& app) {
     top.with_socket().with_json();
 
     Command(app, "metrics", "Print the Prometheus metrics", show_metrics).with_socket();
+
+    CLI::App& memory =
+        *app.add_subcommand("memory", "Look at a guest's memory")->require_subcommand(1);
+    const Command huge(memory, "hugepages",
+                       "Show how many of its huge pages a huge EPT mapping backs", show_huge_pages);
+    huge->add_option("GUEST", huge.options->guest,
+                     "A protected guest's name or UUID. It is paused briefly")
+        ->required();
+    huge.with_socket().with_json();
 }
 
 void add_policy_commands(CLI::App& app) {

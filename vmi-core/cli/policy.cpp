@@ -76,8 +76,8 @@ void print_apps(const Json& policy) {
 void print_notes(const Json& policy) {
     std::set<std::string> audited;
     for (const Json& app : policy["apps"]) {
-        if (const Json& file = app["audited_by"];
-            !text_of(file).empty() && file != policy["files"][0]) {
+        if (const std::string file = app["audited_by"];
+            !file.empty() && file != text_of(policy["files"][0])) {
             audited.insert(file);
         }
     }

@@ -28,6 +28,14 @@ void Supervisor::take_call(Desk::Call call) {
                 ward.ask_for_report();
             }
             calls_.push_back(std::move(call));
+        } else if (request == "hugepages") {
+            Ward* ward = ward_called(call.request.body);
+            if (ward == nullptr) {
+                throw Error("no guest called {:?} is protected; see `vesper status`",
+                            call.request.body);
+            }
+            ward->ask_for_huge_pages();
+            calls_.push_back(std::move(call));
         } else if (request == "apply") {
             apply(unpack_policy(call.request.body));
             calls_.push_back(std::move(call));
@@ -66,8 +74,32 @@ void Supervisor::apply(Policy policy) {
     scan();
 }
 
+Ward* Supervisor::ward_called(const std::string& name) {
+    for (auto& [domain, ward] : wards_) {
+        if (ward.name().name == name || ward.name().uuid == name) {
+            return &ward;
+        }
+    }
+    return nullptr;
+}
+
+bool Supervisor::finish_huge_pages(const Desk::Call& call) {
+    const Ward* ward = ward_called(call.request.body);
+    if (const auto reply = ward != nullptr ? ward->huge_pages() : std::nullopt) {
+        reply->body.empty() ? call.refuse(reply->head) : call.answer(reply->body);
+    } else if (ward == nullptr || Clock::now() - call.since > reload_patience) {
+        call.refuse("the guest's worker has gone, or did not answer");
+    } else {
+        return false;
+    }
+    return true;
+}
+
 void Supervisor::finish_calls() {
     calls_.remove_if([&](const Desk::Call& call) {
+        if (call.request.head == "hugepages") {
+            return finish_huge_pages(call);
+        }
         const bool reloading = call.request.head == "apply";
         const bool waiting = std::ranges::any_of(wards_, [&](const auto& entry) {
             return reloading ? entry.second.is_behind() : entry.second.owes_report();

@@ -28,6 +28,8 @@ private:
     // requests.cpp
     void take_call(Desk::Call call);
     void apply(Policy policy);
+    Ward* ward_called(const std::string& name);
+    bool finish_huge_pages(const Desk::Call& call);
     void finish_calls();
     HostStatus status() const;
 

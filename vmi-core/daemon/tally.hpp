@@ -43,11 +43,11 @@ public:
             status.reason = trouble_->second;
         }
         if (samples_.size() > 1 && status.state != GuestState::unprotected) {
-            const auto& [start, first] = samples_.front();
-            const auto& [end, last] = samples_.back();
-            const auto rate = [&, length = end - start](uint64_t Counters::*counter) {
+            const auto rate = [&](uint64_t Counters::*counter) {
+                const auto& [start, first] = samples_.front();
+                const auto& [end, last] = samples_.back();
                 return double(std::max(last.*counter, first.*counter) - first.*counter) /
-                       std::chrono::duration<double>(length).count();
+                       std::chrono::duration<double>(end - start).count();
             };
             status.rates = {rate(&Counters::exits),
                             rate(&Counters::agent_walks) + rate(&Counters::agent_writes) +

@@ -7,6 +7,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "base/error.hpp"
+
 namespace vesper {
 namespace {
 
@@ -71,6 +73,8 @@ void Ward::serve(Hits& hits) {
             for (uint64_t count = 0; lines >> id >> count;) {
                 hits[id] += count;
             }
+        } else if (kind == Link::Kind::huge_pages) {
+            huge_pages_ = {std::move(text), std::move(body)};
         } else if (kind == Link::Kind::report) {
             processes_ = std::move(body);
             owes_report_ = false;
@@ -104,6 +108,13 @@ bool Ward::is_behind() const {
     }
     return link_ && (link_->vitals().generation != settings_.generation ||
                      (!protecting_ && link_->vitals().phase != Phase::booting));
+}
+
+void Ward::ask_for_huge_pages() {
+    huge_pages_.reset();
+    if (!protecting_ || !link_->send(Link::Kind::huge_pages)) {
+        throw Error("guest {}: it is not protected: {}", name_.name, reason_);
+    }
 }
 
 void Ward::ask_for_report() {

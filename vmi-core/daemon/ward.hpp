@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/sockets.hpp"
 #include "daemon/output.hpp"
 #include "daemon/tally.hpp"
 #include "daemon/worker.hpp"
@@ -28,6 +29,9 @@ public:
     // Has the worker bring status() up to date.
     void ask_for_report();
     bool owes_report() const { return protecting_ && owes_report_; }
+    // Throws unless the guest is protected. The answer comes later, as an error or else as JSON.
+    void ask_for_huge_pages();
+    const std::optional<Message>& huge_pages() const { return huge_pages_; }
     // Whether the policy has yet to reach the guest, and we are at work on that.
     bool is_behind() const;
     const GuestName& name() const { return name_; }
@@ -90,6 +94,7 @@ private:
     Tally tally_;
     std::string processes_;
     bool owes_report_ = false;
+    std::optional<Message> huge_pages_;
     Output::Source log_ = Output::new_source();
     Output::AlertSource alerts_;
     Output::AlertSource own_alerts_;  // A flood must not crowd these out.

@@ -187,7 +187,7 @@ std::optional<Phase> Worker::wait(Session* session) {
                                     {session != nullptr ? session->descriptor() : -1, POLLIN, 0},
                                     {signals_.descriptor(), POLLIN, 0},
                                     {supervised_ ? link_.descriptor() : -1, POLLIN, 0}}};
-    poll(waits.data(), waits.size(), (next_policy_.valid() ? 10ms : beat_interval).count());
+    poll(waits.data(), waits.size(), int((next_policy_.valid() ? 10ms : beat_interval).count()));
     if (waits[0].revents != 0) {
         const bool suspending = notices_->suspending();
         if (!domain_.running()) {
@@ -225,6 +225,12 @@ void Worker::take_messages(Session* session) {
             next_generation_ = std::stoull(text);
             next_policy_ = std::async(std::launch::async,
                                       [packed = std::move(body)] { return unpack_policy(packed); });
+        } else if (session != nullptr && kind == Link::Kind::huge_pages) {
+            try {
+                link_.send(kind, {}, to_json(session->huge_pages()));
+            } catch (const Error& error) {
+                link_.send(kind, error.what());
+            }
         } else if (session != nullptr) {
             publish(*session);
             link_.send(Link::Kind::report, {}, to_json(session->processes()));

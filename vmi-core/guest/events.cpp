@@ -6,11 +6,18 @@
 #include "memory/virtual_memory.hpp"
 #include "trap/faults.hpp"
 #include "vesper/hello.h"
+#include "xen/stopwatch.hpp"
 
 namespace vesper {
 
 void Session::serve_waiting() {
-    monitor_.serve([this](Event& event) { handle(event); });
+    monitor_.serve([this](Event& event) {
+        const auto [forwarded, start] = std::pair(counters_.forwarded, InXen::own_ticks());
+        handle(event);
+        if (counters_.forwarded != forwarded) {
+            forwarded_work_.add(InXen::own_ticks() - start);
+        }
+    });
     memory_.trim();
 }
 
@@ -40,7 +47,7 @@ void Session::handle(Event& event) {
     loan_.settle(event);
     mirror_.commit();
     despite_guest([&] { enforcer_.finish(&event); });
-    processes_.settle();
+    settle_processes();
 }
 
 void Session::on_access(Event& event) {
@@ -95,6 +102,9 @@ void Session::on_execute(Event& event) {
     const Gfn frame = event.frame();
     Process* process = event.user_mode ? processes_.running(event) : nullptr;
     if (process != nullptr && process->on_execute(event)) {
+        return;
+    }
+    if (processes_.release_if_idle(frame)) {
         return;
     }
     // The frame is denied for someone else's sake, if at all.

@@ -18,7 +18,17 @@ Process::Process(const Services& services, ProcessInfo info, const App& app,
       place_(std::move(place)), space_(services.mirror, *this, account_) {}
 
 void Process::start(Loader loader) {
-    for (const Region& region : regions_in(user_range).value_or(std::vector<Region>{})) {
+    const auto regions = regions_in(user_range);
+    // One that is already running may be past a hook, on its way to mapping something.
+    if (regions && loader == Loader::at_work && guest_.system.announces_code(info_.space)) {
+        Coverage coverage;
+        coverage.narrow();
+        for (const Region& region : *regions) {
+            coverage.add(!region.executable ? Range{} : region.grows ? user_range : region.range);
+        }
+        space_.narrow(std::move(coverage));
+    }
+    for (const Region& region : regions.value_or(std::vector<Region>{})) {
         mark_module(region, loader);
         if (loader == Loader::done && region.written && region.executable) {
             for (const Span& span : counted(marks_.within(region.range))) {
@@ -35,6 +45,7 @@ void Process::start_as_fork_of(const Process& parent) {
             "fork",
             "was forked from a process that is past a limit, so it may lack the same protection");
     }
+    space_.narrow(parent.space_.coverage());
     // Without its parent's marks, it gets its own as its code is mapped.
     if (span_charge_.grow(parent.marks_.size()) &&
         mark_charge_.grow(parent.space_.marked_tables())) {
@@ -120,7 +131,7 @@ std::optional<Act> Process::write_to_marks(const Event& event, Range range) {
 bool Process::on_execute(Event& event) {
     const Va address = event.linear.value_or(event.registers.rip);
     const Va page = page_of(address);
-    if (denied_.frame_at(page) != event.frame()) {
+    if (denied_.holds().frame_at(page) != event.frame()) {
         return false;
     }
     // We read the kernel's records without its locks, so they may have been in flux when the page
@@ -149,6 +160,10 @@ bool Process::on_execute(Event& event) {
         (content == contents_.end() || !content->second.refused)) {
         let_run_ = true;
         denied_.drop(page_range(page));
+        if (can_tell_agent_of(page)) {
+            denied_.tell_agent(page);
+            count_marks();
+        }
     } else {
         event.reply.exception = guest_.system.refusal_at(address);
     }

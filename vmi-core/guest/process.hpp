@@ -1,5 +1,6 @@
 #pragma once
 
+#include "guest/denials.hpp"
 #include "guest/enforcer.hpp"
 #include "guest/module_map.hpp"
 #include "guest/page_holds.hpp"
@@ -47,6 +48,8 @@ public:
     // Whether it has ever passed a limit.
     bool degraded() const { return account_->degraded(); }
 
+    void may_execute(Range range) { space_.cover(range); }
+    void making_executable(Range range);
     void mapping_code(const Region& region);
     void reprotecting(Range range, bool writable);
 
@@ -57,7 +60,9 @@ public:
 
     // Returns false if the fault is not on a page that this process is denied.
     bool on_execute(Event& event);
-    bool denies_execution(Gfn frame) const { return denied_.page_with(frame).has_value(); }
+    bool denies_execution(Gfn frame) const { return denied_.holds().page_with(frame).has_value(); }
+    // Lets go of a frame that is denied ahead, unless it is mapped as code. Returns whether it did.
+    bool release_if_idle(Gfn frame);
     // The verdict on a write to a frame, as Processes::on_write gives it.
     Action on_write(Event& event);
     void after_write(Gfn frame);
@@ -65,7 +70,7 @@ public:
     // For the self-check.
     const Mirror::Space& space() const { return space_; }
     const ModuleMap& marks() const { return marks_; }
-    const PageHolds& denied() const { return denied_; }
+    const PageHolds& denied() const { return denied_.holds(); }
     const PageHolds& copies() const { return copies_; }
 
     // Whether the module is still loaded. This may find that it is not.
@@ -108,6 +113,7 @@ private:
     bool admit_copy(const Span& span, Va page, Gfn frame, bool in_place);
     Action judge_changes(const Act& whole, const Span& span, const Page& actual,
                          const Page& expected);
+    bool can_tell_agent_of(Va page) const;
     bool is_unguarded_code(const Region& region, Va page, Gfn frame);
     Content* content_at(Va page);
     void save(Content& content, const Page& bytes);
@@ -142,8 +148,7 @@ private:
     std::map<Va, Content> contents_;
     // Against writes. Kept while the page is unmapped, until the frame is reused.
     PageHolds copies_;
-    // Against execution, while the page is mapped.
-    PageHolds denied_{Charge(account_, Resource::denied)};
+    Denials denied_{space_, Charge(account_, Resource::denied)};
     bool exposed_ = false;
     bool let_run_ = false; // A verdict has let some page run.
     unsigned retries_ = 0;

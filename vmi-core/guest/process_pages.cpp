@@ -41,6 +41,59 @@ void Process::mapped(const Mirror::Leaf& leaf) {
     }
 }
 
+bool Process::can_tell_agent_of(Va page) const {
+    return app_->jit && !marks_.at(page) && denied_.has_room_at(page) &&
+           account_->has_room(Resource::marks, 1);
+}
+
+void Process::making_executable(Range range) {
+    constexpr uint64_t size_limit = 2 * VESPER_ENTRIES * page_size;
+    const auto region = app_->jit && range.size() <= size_limit && !roots_.empty()
+                            ? region_at(range.begin)
+                            : std::nullopt;
+    if (!region || region->backing != Region::Backing::anonymous) {
+        return;
+    }
+    const VirtualMemory memory(guest_.memory, roots_.front());
+    std::vector<Va> pages;
+    for (Va page = range.begin; page < range.end && account_->has_room(Resource::denied, 1);
+         page += page_size) {
+        const auto leaf = memory.leaf(page);
+        const Gfn frame = leaf ? frame_in(leaf->entry) : Gfn{};
+        if (leaf && leaf->level == 1 && (leaf->entry & VESPER_NO_EXECUTE) != 0 &&
+            guest_.memory.is_ram(frame) && denied_.holds().frame_at(page) != frame &&
+            can_tell_agent_of(page)) {
+            // The agent may have mapped the frame that was denied here before, just after we
+            // looked.
+            denied_.unmark(page_range(page));
+            if (const auto now = memory.leaf(page); !now || (now->entry & VESPER_NO_EXECUTE) != 0) {
+                denied_.put(page, guest_.rights.deny(frame, Access::x));
+                pages.push_back(page);
+            }
+        }
+    }
+    account_->spend(pages.size() * cost_of_page);
+    guest_.rights.tighten();
+    for (const Va page : pages) {
+        denied_.tell_agent(page);
+    }
+    count_marks();
+}
+
+bool Process::release_if_idle(Gfn frame) {
+    const auto page = denied_.told_page_with(frame);
+    if (!page) {
+        return false;
+    }
+    denied_.unmark(page_range(*page)); // Before looking, or the agent could map it just after.
+    const auto leaf = VirtualMemory(guest_.memory, roots_.front()).leaf(*page);
+    if (leaf && (leaf->entry & VESPER_NO_EXECUTE) == 0) {
+        return false;
+    }
+    denied_.drop(page_range(*page));
+    return true;
+}
+
 // Returns whether the frame is module code at this page.
 bool Process::admit(Va page, Gfn frame, bool executable) {
     const auto region = region_at(page);

@@ -178,6 +178,23 @@ void Processes::roots_moved() {
     }
 }
 
+void Processes::may_execute(SpaceId space, Range range) {
+    if (Process* process = find(space)) {
+        process->may_execute(range);
+    }
+}
+
+void Processes::making_executable(SpaceId space, Range range) {
+    if (Process* process = find(space)) {
+        process->making_executable(range);
+    }
+}
+
+bool Processes::release_if_idle(Gfn frame) {
+    return std::ranges::any_of(
+        processes_, [&](const auto& entry) { return entry.second->release_if_idle(frame); });
+}
+
 void Processes::mapping_code(SpaceId space, const Region& region) {
     if (Process* process = find(space); process != nullptr && region.executable) {
         process->mapping_code(region);

@@ -32,11 +32,15 @@ public:
     Action on_write(Event& event);
     // Such a write has gone through.
     void after_write(Gfn frame);
+    // Returns true if some process has just given up a denial that it no longer needed.
+    bool release_if_idle(Gfn frame);
 
     void started(const ProcessInfo& process) override;
     void forked(SpaceId parent, const ProcessInfo& child) override;
     void ended(SpaceId space) override;
     void roots_moved() override;
+    void may_execute(SpaceId space, Range range) override;
+    void making_executable(SpaceId space, Range range) override;
     void mapping_code(SpaceId space, const Region& region) override;
     void reprotecting(SpaceId space, Range range, bool writable) override;
     void retiming(const File& file) override { guest_.modules.distrust(file); }

@@ -8,6 +8,7 @@ namespace vesper {
 namespace {
 
 constexpr size_t finding_limit = 32;
+constexpr size_t unwatched_limit = 1 << 14; // Tables, in one process.
 
 std::string letters(Access access) {
     return {includes(access, Access::r) ? 'r' : '-', includes(access, Access::w) ? 'w' : '-',
@@ -21,6 +22,7 @@ struct SelfCheck::Walk {
     std::set<Mirror::Place> mirrored;
     std::set<Mirror::Place> reached;
     std::set<Va> denied;
+    size_t unwatched = 0;
 };
 
 void SelfCheck::check_process(const Subject& process) {
@@ -35,7 +37,10 @@ void SelfCheck::check_process(const Subject& process) {
         }
     }
     for (const auto& [page, hold] : process.denied.all()) {
-        if (!state.denied.contains(page)) {
+        if (process.space.mark_at(page) ==
+            (VESPER_GENERATED | VESPER_PUBLISHED | address_of(hold.frame()).value)) {
+            taken_[hold.frame()] = taken_[hold.frame()] | Access::x;
+        } else if (!state.denied.contains(page)) {
             find(fmt::format("{}: frame {:#x} is denied, but is not executable at {:#x}",
                              process.name, hold.frame().value, page.value));
         }
@@ -68,6 +73,10 @@ void SelfCheck::walk(Walk& state, Mirror::Place table) {
         if ((entry & VESPER_PRESENT) == 0) {
             continue;
         }
+        if (!state.process.space.coverage().overlaps({base, base + span})) {
+            check_unwatched(state, entry, table.level, base);
+            continue;
+        }
         if (!vesper_is_leaf(entry, table.level)) {
             walk(state, {frame_in(entry), table.level - 1, base});
             continue;
@@ -75,6 +84,25 @@ void SelfCheck::walk(Walk& state, Mirror::Place table) {
         for (Va page = base; page < base + span; page += page_size) {
             const Gpa address{vesper_leaf_address(entry, table.level, page.value)};
             check_leaf(state, page, frame_of(address), entry);
+        }
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
+void SelfCheck::check_unwatched(Walk& state, uint64_t entry, unsigned level, Va base) {
+    if ((entry & VESPER_PRESENT) == 0) {
+        return;
+    }
+    if (vesper_is_leaf(entry, level)) {
+        if ((entry & VESPER_NO_EXECUTE) == 0) {
+            find(fmt::format("{}: {:#x} is executable, but its table is not watched",
+                             state.process.name, base.value));
+        }
+    } else if (++state.unwatched < unwatched_limit && memory_.find(frame_in(entry)) != nullptr) {
+        const uint64_t* entries = table_at(memory_, frame_in(entry));
+        for (uint64_t i = 0; i < VESPER_ENTRIES; i++) {
+            check_unwatched(state, load_entry(entries[i]), level - 1,
+                            base + (i << vesper_level_shift(level - 1)));
         }
     }
 }
@@ -87,7 +115,10 @@ void SelfCheck::check_leaf(Walk& state, Va page, Gfn frame, uint64_t entry) {
     };
     const uint64_t mark = process.space.mark_at(page);
     const bool published = (mark & VESPER_PUBLISHED) != 0 && frame_in(mark) == frame;
-    if (published && process.copies.frame_at(page) != frame && !includes(held_(frame), Access::w)) {
+    const bool guarded = (mark & VESPER_GENERATED) != 0 ? process.denied.frame_at(page) == frame
+                                                        : process.copies.frame_at(page) == frame ||
+                                                              includes(held_(frame), Access::w);
+    if (published && !guarded) {
         find_here("is published, but nothing guards it");
     }
     if ((entry & VESPER_NO_EXECUTE) != 0) {

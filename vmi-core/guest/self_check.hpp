@@ -39,6 +39,7 @@ public:
 private:
     struct Walk;
     void walk(Walk& state, Mirror::Place table);
+    void check_unwatched(Walk& state, uint64_t entry, unsigned level, Va base);
     void check_leaf(Walk& state, Va page, Gfn frame, uint64_t entry);
     void find(std::string finding);
 

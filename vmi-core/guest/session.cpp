@@ -78,13 +78,21 @@ Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy
 void Session::settle() {
     mirror_.commit();
     enforcer_.finish(nullptr);
+    settle_processes();
+}
+
+void Session::settle_processes() {
     processes_.settle();
+    if (agent_) {
+        agent_->tables().want_any_space(counters_.processes_degraded > 0);
+    }
 }
 
 void Session::reload(const Policy& policy) {
     const Domain::Pause pause(domain_);
     processes_.reload(policy.for_guest(domain_.name(), domain_.uuid()), domain_.progress);
     settle();
+    regain_wanted_ = true;
 }
 
 Session::~Session() {
@@ -117,6 +125,7 @@ void Session::audit() {
     system_->verify_hooks();
     auditor_.tick();
     audit_gate();
+    regain_huge_pages();
 }
 
 void Session::serve() {
@@ -146,6 +155,7 @@ Counters Session::counters() const {
         counters.agent_writes = agent.writes;
         counters.agent_hooks = agent.hooks;
     }
+    counters.forwarded_work = forwarded_work_.median();
     counters.alerts = alerts_.written();
     counters.alerts_folded = alerts_.folded();
     counters.alerts_dropped = alerts_.dropped();

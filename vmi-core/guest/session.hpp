@@ -39,11 +39,17 @@ public:
 
     Counters counters() const;
     std::vector<ProcessStatus> processes() const;
+    // Pauses the guest while it reads the upper levels of every page table.
+    HugePages huge_pages();
     Hits take_hits() { return enforcer_.take_hits(); }
 
 private:
     void settle();
+    void settle_processes();
     void wind_down();
+
+    // huge_pages.cpp
+    void regain_huge_pages();
 
     // gate.cpp
     bool open_gate(Va offered);
@@ -92,6 +98,9 @@ private:
     // Each pauses the guest. One more is earned at each audit, up to a burst.
     static constexpr unsigned hello_burst = 32;
     unsigned hellos_left_ = hello_burst;
+    std::chrono::steady_clock::time_point next_regain_;
+    bool regain_wanted_ = false;
+    Histogram forwarded_work_;
     bool gate_tried_ = false; // Since a driver last said goodbye.
     bool stopping_ = false;
 };

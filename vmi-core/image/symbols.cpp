@@ -10,7 +10,7 @@
 namespace vesper {
 namespace {
 
-constexpr uint64_t entry_limit = 1 << 17;
+constexpr uint64_t symbol_limit = 1 << 17;
 constexpr uint64_t least_function = 16; // With its padding. Assembly may give no size at all.
 constexpr size_t longest_name = 1024;
 
@@ -33,7 +33,7 @@ public:
         const uint64_t table = offset_of(DT_SYMTAB);
         std::vector<uint64_t> nearest;
         Symbol found;
-        for (uint64_t i = 0, count = std::min(symbol_count(), entry_limit); i < count; i++) {
+        for (uint64_t i = 0, count = std::min(symbol_count(), symbol_limit); i < count; i++) {
             const auto entry = get<Entry>(table + i * sizeof(Entry));
             const unsigned type = ELF64_ST_TYPE(entry.st_info);
             if ((type != STT_FUNC && type != STT_NOTYPE) || entry.st_shndx == SHN_UNDEF ||
@@ -63,7 +63,7 @@ public:
             // Those that name no symbol come first, and may be millions.
             const uint64_t end = tag(size) / sizeof(Relocation);
             const uint64_t start = offset_of(table);
-            for (uint64_t i = end; i > end - std::min(end, entry_limit); i--) {
+            for (uint64_t i = end; i > end - std::min(end, symbol_limit); i--) {
                 const auto entry = get<Relocation>(start + (i - 1) * sizeof(Relocation));
                 const uint64_t symbol = uint64_t{entry.r_info} >> (wide ? 32 : 8);
                 if (symbol != 0 && address - entry.r_offset < sizeof entry.r_offset) {
@@ -112,10 +112,10 @@ private:
         const auto [bucket_count, first, filter_words, shift] = get<std::array<uint32_t, 4>>(table);
         const uint64_t buckets = table + 16 + uint64_t{filter_words} * sizeof(Dynamic) / 2;
         uint64_t last = 0;
-        for (uint64_t i = std::min<uint64_t>(bucket_count, entry_limit); i > 0 && last == 0; i--) {
+        for (uint64_t i = std::min<uint64_t>(bucket_count, symbol_limit); i > 0 && last == 0; i--) {
             last = get<uint32_t>(buckets + 4 * (i - 1));
         }
-        while (last != 0 && last < entry_limit &&
+        while (last != 0 && last < symbol_limit &&
                get<uint32_t>(buckets + 4 * (bucket_count + last - first)) % 2 == 0) {
             last++;
         }

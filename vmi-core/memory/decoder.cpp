@@ -85,6 +85,8 @@ std::optional<DecodedStore> decode_store(std::span<const uint8_t> code) {
         return std::nullopt;
     }
     const bool high_byte = from >= ZYDIS_REGISTER_AH && from <= ZYDIS_REGISTER_BH;
+    const bool plain = target.size == 64 && *base != VESPER_NO_GPR && *index == VESPER_NO_GPR &&
+                       (immediate || *operation < VESPER_BTS);
     return DecodedStore{{.operation = uint8_t(*operation),
                          .size = uint8_t(target.size / 8),
                          .source = *gpr,
@@ -92,6 +94,7 @@ std::optional<DecodedStore> decode_store(std::span<const uint8_t> code) {
                          .base = *base,
                          .index = *index,
                          .scale = target.mem.scale,
+                         .plain = uint8_t(plain),
                          .displacement = int32_t(target.mem.disp.value),
                          .immediate = immediate ? int32_t(source.imm.value.s) : 0},
                         instruction.head.length};

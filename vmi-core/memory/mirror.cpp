@@ -41,6 +41,27 @@ Range Mirror::Table::range_of(unsigned index) const {
     return {base + index * entry_span(level), base + (index + 1) * entry_span(level)};
 }
 
+uint64_t Mirror::Table::mark_of(unsigned index) const {
+    if (level > 1) {
+        return space.coverage_.overlaps(range_of(index)) ? 0 : VESPER_UNWATCHED;
+    }
+    const Marks* marks = space.marks_for(base);
+    return marks != nullptr ? (*marks)[index] : 0;
+}
+
+// A root's entries change too seldom to be worth a page of marks.
+const Marks* Mirror::Table::marks(Marks& room) const {
+    if (level == 1 || level == VESPER_ROOT_LEVEL || space.coverage_.is_whole()) {
+        return level == 1 ? space.marks_for(base) : nullptr;
+    }
+    room.fill(VESPER_UNWATCHED);
+    space.coverage_.for_each_in({base, range_of(VESPER_ENTRIES - 1).end}, [&](Range part) {
+        std::fill(&room[vesper_entry_index(part.begin.value, level)],
+                  &room[vesper_entry_index(part.end.value - 1, level)] + 1, 0);
+    });
+    return &room;
+}
+
 Mirror::Space::~Space() {
     roots_.clear();
     std::erase_if(mirror_.revisits_, [&](const auto& revisit) { return revisit.first == this; });
@@ -50,6 +71,18 @@ void Mirror::Space::watch(Gfn root) {
     if (auto table = mirror_.acquire(*this, root, VESPER_ROOT_LEVEL, Va{0})) {
         roots_.push_back(std::move(table));
     }
+}
+
+// The agent is stopped from filling an entry alone before we look at what it holds.
+void Mirror::Space::cover(Range range) {
+    const Range added = coverage_.add(range);
+    if (added.empty() || roots_.empty()) {
+        return;
+    }
+    for (const auto& root : roots_) {
+        mirror_.guard_above(*root, added);
+    }
+    revisit(added);
 }
 
 const Marks* Mirror::Space::marks_for(Va base) const {
@@ -92,6 +125,9 @@ const uint64_t* Mirror::Space::entries_of(Gfn table) const {
 
 bool Mirror::Space::mark(Va first, std::span<const uint64_t> marks) {
     bool any = false;
+    if (!marks.empty() && marks[0] != 0) {
+        cover({first, first + marks.size() * page_size});
+    }
     while (!marks.empty()) {
         const Va base = table_base(first, 1);
         const unsigned index = vesper_entry_index(first.value, 1);
@@ -104,7 +140,10 @@ bool Mirror::Space::mark(Va first, std::span<const uint64_t> marks) {
         }
         if (const auto tables = tables_.find({base, 1}); changed && tables != tables_.end()) {
             for (const Table* table : tables->second) {
-                mirror_.guard(table->frame);
+                const Frame& state = mirror_.frames_.at(table->frame);
+                if (!state.filtered || !mirror_.filter_->amend(table->frame, index, part)) {
+                    mirror_.guard(table->frame);
+                }
             }
         }
         first += part.size() * page_size;
@@ -142,8 +181,8 @@ void Mirror::guard(Gfn frame) {
         // The agent has one set of rules for each frame.
         if (state.uses.size() == 1) {
             const Table& table = *state.uses[0];
-            const Marks* marks = table.level == 1 ? table.space.marks_for(table.base) : nullptr;
-            filtered = filter_->admit(frame, table.level, marks);
+            Marks room;
+            filtered = filter_->admit(frame, table.level, table.marks(room));
         }
         if (!filtered) {
             filter_->dismiss(frame);
@@ -153,7 +192,20 @@ void Mirror::guard(Gfn frame) {
         frames_.erase(found);
     } else {
         using enum Rights::Faults;
+        state.filtered = filtered;
         state.hold = rights_.deny(frame, Access::w, filtered ? to_agent : to_appliance);
+    }
+}
+
+// Does that for each table between this one and the leaf tables that overlaps a range.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
+void Mirror::guard_above(const Table& table, Range range) {
+    const unsigned first = vesper_entry_index(std::max(range.begin, table.base).value, table.level);
+    for (auto child = table.children.lower_bound(first);
+         table.level > 2 && child != table.children.end() && child->second->base < range.end;
+         ++child) {
+        guard(child->second->frame);
+        guard_above(*child->second, range);
     }
 }
 
@@ -188,17 +240,23 @@ void Mirror::scan(Table& table, Range range) {
         return;
     }
     const unsigned last = vesper_entry_index(range.end.value - 1, table.level);
+    const Marks* marks = table.level == 1 ? table.space.marks_for(table.base) : nullptr;
     for (unsigned i = vesper_entry_index(range.begin.value, table.level); i <= last; i++) {
         const uint64_t entry = value_of(entries[i]);
-        if ((entry & VESPER_PRESENT) == 0) {
+        if ((entry & VESPER_PRESENT) == 0 ||
+            (table.level == 1 && vesper_leaf_is_plain(entry, marks != nullptr ? (*marks)[i] : 0))) {
             continue;
         }
         const auto child = table.children.find(i);
         if (child != table.children.end() && child->second->frame == frame_in(entry) &&
             !vesper_is_leaf(entry, table.level)) {
-            scan(*child->second, range);
+            // A space's two roots lead to the same tables.
+            if (std::exchange(child->second->revisit, revisit_) != revisit_) {
+                scan(*child->second, range);
+            }
         } else {
             follow(table, i, entry);
+            marks = table.level == 1 ? table.space.marks_for(table.base) : nullptr; // It may mark.
         }
     }
 }
@@ -208,6 +266,10 @@ void Mirror::scan(Table& table, Range range) {
 void Mirror::follow(Table& table, unsigned index, uint64_t entry) {
     const Range range = table.range_of(index);
     const bool present = (entry & VESPER_PRESENT) != 0;
+    const uint64_t mark = table.mark_of(index);
+    if (mark == VESPER_UNWATCHED) {
+        return;
+    }
     if (present && !vesper_is_leaf(entry, table.level)) {
         if (auto child = acquire(table.space, frame_in(entry), table.level - 1, range.begin)) {
             table.children[index] = std::move(child);
@@ -217,8 +279,7 @@ void Mirror::follow(Table& table, unsigned index, uint64_t entry) {
     const bool executable = (entry & VESPER_NO_EXECUTE) == 0;
     bool matters = present;
     if (table.level == 1) {
-        const Marks* marks = table.space.marks_for(table.base);
-        matters = !vesper_leaf_is_plain(entry, marks != nullptr ? (*marks)[index] : 0);
+        matters = !vesper_leaf_is_plain(entry, mark);
     } else if (table.level == 2) {
         matters = present && (executable || table.space.marks_for(range.begin) != nullptr);
     }
@@ -246,9 +307,7 @@ Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after,
     }
 
     const bool matters = std::ranges::any_of(frames_.at(frame).uses, [&](const Table* table) {
-        const Marks* marks = table->level == 1 ? table->space.marks_for(table->base) : nullptr;
-        return vesper_change_matters(table->level, index, before, after,
-                                     marks != nullptr ? (*marks)[index] : 0);
+        return vesper_change_matters(table->level, index, before, after, table->mark_of(index));
     });
     if (matters) {
         take_in(frame, {index, index + 1}, after);
@@ -289,10 +348,6 @@ void Mirror::take_in(Gfn frame, Interval<unsigned> indexes, std::optional<uint64
     tighten();
 }
 
-uint64_t Mirror::value_of(const uint64_t& entry) const {
-    return &entry == upcoming_.first ? upcoming_.second : load_entry(entry);
-}
-
 void Mirror::replace(Table& table, unsigned index, uint64_t entry) {
     const bool links = (entry & VESPER_PRESENT) != 0 && !vesper_is_leaf(entry, table.level);
     auto old = table.children.extract(index);
@@ -327,6 +382,7 @@ void Mirror::commit() {
     while (!revisits_.empty()) {
         const auto [space, range] = revisits_.back();
         revisits_.pop_back();
+        revisit_++;
         for (const auto& root : space->roots_) {
             scan(*root, range);
         }

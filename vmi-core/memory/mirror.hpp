@@ -7,12 +7,13 @@
 
 #include "base/journal.hpp"
 #include "memory/budget.hpp"
+#include "memory/coverage.hpp"
 #include "memory/rights.hpp"
 #include "memory/table_filter.hpp"
 
 namespace vesper {
 
-// Write-protects every page table of the protected address spaces, at every level, and tells each
+// Write-protects the page tables of the protected address spaces, at every level, and tells each
 // space's observer of the leaves that matter. It keeps no copy of the leaves.
 class Mirror {
     struct Table;
@@ -54,6 +55,13 @@ public:
         Space(const Space&) = delete;
         Space& operator=(const Space&) = delete;
 
+        // Before watch(): from now on, only the tables over marks, and over what is given to
+        // cover(), are watched. The caller answers for it that nothing else can become executable.
+        void narrow(Coverage coverage) { coverage_ = std::move(coverage); }
+        // It is in force once the mirror has committed.
+        void cover(Range range);
+        const Coverage& coverage() const { return coverage_; }
+
         // With KPTI a space has two roots, which share their lower tables.
         void watch(Gfn root);
         void unwatch() { roots_.clear(); }
@@ -79,6 +87,7 @@ public:
         Mirror& mirror_;
         Observer& observer_;
         std::shared_ptr<Account> account_;
+        Coverage coverage_;
         std::unordered_map<Va, Marks> marks_;
         std::map<std::pair<Va, unsigned>, std::vector<Table*>> tables_; // By base and level.
         std::vector<std::shared_ptr<Table>> roots_;
@@ -115,6 +124,9 @@ private:
 
         unsigned entry_count() const;
         Range range_of(unsigned index) const;
+        uint64_t mark_of(unsigned index) const;
+        // Null if all are zero. `room` may be used for them.
+        const Marks* marks(Marks& room) const;
 
         Space& space;
         Gfn frame;
@@ -122,21 +134,27 @@ private:
         Va base;
         std::map<unsigned, std::shared_ptr<Table>> children;
         Charge charge;
+        uint64_t revisit = 0; // The last that came by.
     };
 
     struct Frame {
         std::vector<Table*> uses;
         Rights::Hold hold;
+        bool filtered = false;
     };
 
     std::shared_ptr<Table> acquire(Space& space, Gfn frame, unsigned level, Va base);
     Outcome store(Gpa entry, uint64_t before, uint64_t after, Journal::Store::State& state);
     void guard(Gfn frame);
+    void guard_above(const Table& table, Range range);
     void scan(Table& table, Range range);
     void follow(Table& table, unsigned index, uint64_t entry);
     void replace(Table& table, unsigned index, uint64_t entry);
     void take_in(Gfn frame, Interval<unsigned> indexes, std::optional<uint64_t> upcoming);
-    uint64_t value_of(const uint64_t& entry) const;
+    uint64_t value_of(const uint64_t& entry) const {
+        return &entry == upcoming_.first ? upcoming_.second
+                                         : __atomic_load_n(&entry, __ATOMIC_ACQUIRE);
+    }
     void tighten();
 
     PhysicalMemory& memory_;
@@ -144,6 +162,7 @@ private:
     TableFilter* filter_;
     std::unordered_map<Gfn, Frame> frames_;
     std::vector<std::pair<Space*, Range>> revisits_;
+    uint64_t revisit_ = 0; // Counts them.
     std::pair<const uint64_t*, uint64_t>
         upcoming_; // An entry, and what is about to be stored in it.
 };

@@ -46,6 +46,11 @@ public:
 
     void tighten() { apply(false); }
     void commit() { apply(true); }
+    // After commit(), for a view that is made afresh with only the frames that are held.
+    void forget_free_frames() {
+        std::erase_if(frames_,
+                      [](const auto& frame) { return frame.second.wanted() == Access::rwx; });
+    }
 
     // Each is told of a frame that must not keep what it has been granted in another view: it is
     // losing a right, or has one more address at which it must not run.

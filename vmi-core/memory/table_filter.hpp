@@ -9,7 +9,7 @@
 
 namespace vesper {
 
-// The marks of the 512 pages that one leaf table covers.
+// The marks of a table's 512 entries.
 using Marks = std::array<uint64_t, VESPER_ENTRIES>;
 
 // The agent, as the mirror sees it: something that completes irrelevant writes in our place.
@@ -20,6 +20,8 @@ public:
     // Starts filtering a table, or gives it new marks, which may be null. If it returns false, the
     // table is not filtered and its faults must come to the appliance.
     virtual bool admit(Gfn table, unsigned level, const Marks* marks) = 0;
+    // The same for some marks of a leaf table. If it returns false, call admit().
+    virtual bool amend(Gfn table, unsigned first, std::span<const uint64_t> marks) = 0;
     virtual void dismiss(Gfn table) = 0;
     virtual void learn(Va rip, std::span<const uint8_t> bytes, const vesper_store& store) = 0;
     // Tells Xen of the tables admitted and dismissed.

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "vesper/paging.h"
 
 namespace vesper {
 
@@ -19,24 +18,36 @@ uint64_t* table_at(PhysicalMemory& memory, Gfn frame) {
     return reinterpret_cast<uint64_t*>(page_at(memory, frame).data());
 }
 
-Gfn frame_in(uint64_t entry) {
-    return frame_of(Gpa{entry & VESPER_FRAME});
-}
-
-std::optional<VirtualMemory::Leaf> VirtualMemory::leaf(Va address) const {
-    Gfn table = root_;
-    for (unsigned level = VESPER_ROOT_LEVEL;; level--) {
-        const auto* entries = reinterpret_cast<const uint64_t*>(memory_->find(table));
+[[gnu::always_inline]] static inline std::optional<VirtualMemory::Leaf>
+walk(PhysicalMemory& memory, Gfn table, Va address) {
+#pragma GCC unroll 4
+    for (unsigned level = VESPER_ROOT_LEVEL; level > 0; level--) {
+        const auto* entries = reinterpret_cast<const uint64_t*>(memory.find(table));
         const uint64_t entry =
             entries != nullptr ? load_entry(entries[vesper_entry_index(address.value, level)]) : 0;
         if ((entry & VESPER_PRESENT) == 0) {
             return std::nullopt;
         }
         if (vesper_is_leaf(entry, level)) {
-            return Leaf{table, level, entry};
+            return VirtualMemory::Leaf{table, level, entry};
         }
         table = frame_in(entry);
     }
+    return std::nullopt;
+}
+
+std::optional<VirtualMemory::Leaf> VirtualMemory::leaf(Va address) const {
+    return walk(*memory_, root_, address);
+}
+
+const uint8_t* VirtualMemory::within_page(Va address, size_t size) const {
+    const size_t offset = address.value % page_size;
+    const auto found = offset + size <= page_size ? walk(*memory_, root_, address) : std::nullopt;
+    const Page* page =
+        found ? memory_->find(
+                    frame_of(Gpa{vesper_leaf_address(found->entry, found->level, address.value)}))
+              : nullptr;
+    return page != nullptr ? &(*page)[offset] : nullptr;
 }
 
 std::optional<Gpa> VirtualMemory::find(Va address) const {
@@ -76,9 +87,20 @@ void VirtualMemory::read(Va address, std::span<uint8_t> bytes) const {
 }
 
 std::string VirtualMemory::read_string(Va address, size_t limit) const {
-    std::string text(limit, '\0');
-    read_some(address, {reinterpret_cast<uint8_t*>(text.data()), limit});
-    text.resize(std::strlen(text.c_str()));
+    std::string text;
+    while (text.size() < limit) {
+        const Va next = address + text.size();
+        const size_t room = std::min(limit - text.size(), page_size - next.value % page_size);
+        const auto* part = reinterpret_cast<const char*>(within_page(next, room));
+        const size_t length = part != nullptr ? strnlen(part, room) : 0;
+        if (length > 0) {
+            text.append(part, length);
+        }
+        if (length < room) {
+            break;
+        }
+    }
+    text.resize(std::strlen(text.c_str())); // It may have changed as we read it.
     return text;
 }
 

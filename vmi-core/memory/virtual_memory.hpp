@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstring>
 #include <span>
 #include <string>
 
+#include "vesper/paging.h"
 #include "xen/machine.hpp"
 
 namespace vesper {
@@ -16,7 +18,9 @@ inline uint64_t load_entry(const uint64_t& entry) {
     return __atomic_load_n(&entry, __ATOMIC_ACQUIRE);
 }
 
-Gfn frame_in(uint64_t entry);
+constexpr Gfn frame_in(uint64_t entry) {
+    return frame_of(Gpa{entry & VESPER_FRAME});
+}
 
 // Guest memory as one root table maps it. Nothing is cached, since the guest remaps at will.
 // Whatever does not return an optional throws GuestFault on an unmapped address.
@@ -44,6 +48,10 @@ public:
     template <class T>
     T read(Va address) const {
         T value{};
+        if (const uint8_t* bytes = within_page(address, sizeof value)) {
+            std::memcpy(static_cast<void*>(&value), bytes, sizeof value);
+            return value;
+        }
         read(address, {reinterpret_cast<uint8_t*>(&value), sizeof value});
         return value;
     }
@@ -52,6 +60,9 @@ public:
     uint64_t& word(Va address) const;
 
 private:
+    // Null if they are not mapped, or cross a page.
+    const uint8_t* within_page(Va address, size_t size) const;
+
     PhysicalMemory* memory_;
     Gfn root_;
 };

@@ -25,6 +25,10 @@ public:
     // Some spaces' root tables may have moved, or gone to swap.
     virtual void roots_moved() = 0;
 
+    // Only where System::announces_code() holds.
+    virtual void may_execute(SpaceId space, Range range) = 0;
+    // Only a hint, that pages which are there may be about to become executable.
+    virtual void making_executable(SpaceId space, Range range) = 0;
     // A region that is not a file's stands for any module, anywhere in its range.
     virtual void mapping_code(SpaceId space, const Region& region) = 0;
     virtual void reprotecting(SpaceId space, Range range, bool writable) = 0;
@@ -58,6 +62,10 @@ public:
     virtual ProcessInfo describe(SpaceId space) const = 0;
     virtual ProcessInfo current(const Event& event) const = 0;
     virtual std::vector<Gfn> roots(SpaceId space) const = 0;
+    virtual Gfn kernel_root() const = 0;
+    // Whether, in a space that has just started and in its forks, may_execute() is told of every
+    // address before it can become executable, if it is not in an executable region already.
+    virtual bool announces_code(SpaceId space) const = 0;
     // Whether an address is in the stack of any thread of the event's process.
     virtual bool is_stack(const Event& event, SpaceId space, Va address) const = 0;
     // Whether a write to a module at `base` is part of loading the process, where the OS does that

@@ -11,9 +11,11 @@ constexpr std::hash<std::string_view> digest_of;
 void AlertLog::raise(const GuestName& guest, const Alert& alert) {
     const Act& act = alert.act;
     const uint32_t source = act.source ? act.source->pid : alert.process.pid;
+    const Va address = act.target.address;
+    const Va place = act.memory == Memory::import_table ? address - address.value % sizeof address
+                                                        : page_of(address);
     if (!repeats({alert.process.pid, alert.verdict.protection,
-                  act.target.address ? Act::Kind{} : act.kind, alert.verdict.action,
-                  page_of(act.target.address), source,
+                  act.target.address ? Act::Kind{} : act.kind, alert.verdict.action, place, source,
                   digest_of(alert.process.executable + '\n' + act.writer().module + '\n' +
                             (act.target.symbols.empty() ? "" : act.target.symbols[0]))}) &&
         !floods(guest, source, {alert.app, act.kind, alert.verdict.action})) {

@@ -58,8 +58,8 @@ public:
     static constexpr unsigned guest_limit = 1000;
 
     // A loop that writes byte after byte is one attack. So an alert is only counted if, within the
-    // window, its process has had the same verdict on the same page and symbol, from the same
-    // process and module.
+    // window, its process has had the same verdict on the same page and function, or import slot,
+    // from the same process and module.
     void raise(const GuestName& guest, const Alert& alert);
     // Something may have gone unchecked.
     void raise_gap(const GuestName& guest, std::string_view cause);

@@ -7,7 +7,7 @@
 namespace vesper {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 template <class T, size_t count>
 T named(const Names<count>& names, const Json& word) {

@@ -22,6 +22,7 @@ Json numbers_of(const GuestStatus& guest) {
         {"appliance_relevant", c.relevant},
         {"appliance_forwarded", c.forwarded},
         {"appliance_stepped", c.stepped},
+        {"forwarded_work", c.forwarded_work},
         {"agent_filtered", c.agent_walks + c.agent_writes},
         {"agent_walker", c.agent_walks},
         {"agent_writes", c.agent_writes},
@@ -30,6 +31,7 @@ Json numbers_of(const GuestStatus& guest) {
         {"exits", c.exits},
         {"rights_repaired", c.rights_repaired},
         {"frames_renewed", c.frames_renewed},
+        {"huge_pages_regained", c.huge_pages_regained},
         {"alerts", c.alerts},
         {"alerts_folded", c.alerts_folded},
         {"alerts_dropped", c.alerts_dropped},
@@ -69,6 +71,20 @@ std::string to_json(const std::vector<ProcessStatus>& processes) {
                        {"degraded", process.degraded}});
     }
     return text_of(all);
+}
+
+std::string to_json(const HugePages& pages) {
+    const auto describe = [](const HugePages::Count& count) {
+        const uint64_t all = count.backed + count.split_by_us + count.split_by_xen;
+        return Json{{"huge_pages", all},
+                    {"backed", count.backed},
+                    {"share", all != 0 ? Json(double(count.backed) / double(all)) : Json()},
+                    {"split_by_vesper", count.split_by_us},
+                    {"split_by_xen", count.split_by_xen}};
+    };
+    return text_of({{"programs", describe(pages.programs)},
+                    {"kernel", describe(pages.kernel)},
+                    {"all", describe(pages.all)}});
 }
 
 std::string to_json(const HostStatus& host) {

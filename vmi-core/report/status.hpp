@@ -62,6 +62,19 @@ struct HostStatus {
     std::map<std::string, ExceptionStatus> exceptions; // By id.
 };
 
+// A guest's pages of 2 MiB, by whether a huge EPT mapping backs them.
+struct HugePages {
+    struct Count {
+        uint64_t backed = 0;
+        uint64_t split_by_us = 0;
+        uint64_t split_by_xen = 0;
+    };
+    Count programs;
+    Count kernel;
+    Count all; // The kernel maps its programs' pages too.
+};
+std::string to_json(const HugePages& pages);
+
 // For --counters: one guest's numbers alone; and every guest's, with its name, by UUID.
 std::string to_json(const GuestStatus& guest);
 std::string to_json(const std::vector<GuestStatus>& guests);

@@ -8,9 +8,8 @@
 namespace vesper {
 namespace {
 
-// The guest's, the agent's, and the two that trap/ may ask for.
-constexpr uint64_t view_count = 4;
-constexpr std::array seldom_written = {Gfn{0x11}, Gfn{0x31}, Gfn{0x51}, Gfn{0x71}};
+// The guest's, the agent's, the two that trap/ may ask for, and one to learn page sizes.
+constexpr uint64_t view_count = 5;
 // In frames. Video memory is aligned to its size.
 constexpr Frames pci_hole{Gfn{0x40000}, Gfn{0x100000}};
 constexpr uint64_t least_video_memory = 0x400;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <set>
 
 #include "xen/domain.hpp"
 
@@ -56,6 +57,20 @@ public:
     std::vector<Gfn> altered_frames() const;
     // Xen empties a view if the guest drops a frame that the view shows in another's place.
     bool emptied() const;
+
+    // page_sizes.cpp. A block has a huge mapping in the guest's view if it has one in the host's
+    // table, and we have not split it.
+    std::set<Gfn> huge_in_host(const std::set<Gfn>& blocks) const;
+    bool has_split(Gfn block) const;
+    struct Regainable {
+        size_t blocks;
+        size_t frames_to_set;
+    };
+    Regainable regainable() const;
+    // The guest must be paused for the rest. Renewing needs the second to hold and not the first.
+    bool is_logging() const;
+    bool all_in_guest_view() const;
+    void renew_guest_view();
 
 private:
     XenView& create(Access base);

@@ -6,7 +6,7 @@
 #include <spdlog/spdlog.h>
 
 #include "base/error.hpp"
-#include "xen/libxc.hpp"
+#include "xen/calls.hpp"
 #include "xen/setup.hpp"
 
 namespace vesper {
@@ -44,7 +44,10 @@ Domain::Domain(const Host& host, const DomainInfo& guest)
     }
     vcpu_limit_ = info.max_vcpu_id + 1;
     lay_out_ram(info.max_pages);
+    rights_calls_ = std::make_unique<RightsCalls>(*this);
 }
+
+Domain::~Domain() = default;
 
 void Domain::keep_journal(Journal& journal) {
     journal_ = &journal;

@@ -12,10 +12,13 @@
 
 namespace vesper {
 
+class RightsCalls;
+
 // A running guest. Opening one changes nothing in it.
 class Domain {
 public:
     Domain(const Host& host, const DomainInfo& guest);
+    ~Domain();
     Domain(const Domain&) = delete;
     Domain& operator=(const Domain&) = delete;
 
@@ -69,6 +72,7 @@ public:
     // For the rest of this folder.
     const Host& host() const { return host_; }
     xc_interface_core* xc() const { return host_.xc(); }
+    RightsCalls& rights_calls() const { return *rights_calls_; }
     void check(int result, std::string_view doing) const;
     // For undoing a change, which must go on past a failure.
     void warn(int result, std::string_view doing) const noexcept;
@@ -85,6 +89,7 @@ private:
     std::vector<Frames> ram_;
     std::unique_ptr<Journal> scratch_ = std::make_unique<Journal>();
     Journal* journal_ = scratch_.get();
+    std::unique_ptr<RightsCalls> rights_calls_;
     mutable unsigned pauses_ = 0;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "xen/libvmi.hpp"
+#include "xen/stopwatch.hpp"
 
 namespace vesper {
 namespace {
@@ -49,7 +50,13 @@ bool GuestMemory::is_ram(Gfn frame) {
 
 Page* GuestMemory::find(Gfn frame) {
     effort++;
+    const auto& [known, page] = recent_[frame.value % recent_.size()];
+    return known == frame && page != nullptr ? page : find_slowly(frame);
+}
+
+[[gnu::noinline]] Page* GuestMemory::find_slowly(Gfn frame) {
     if (const auto known = cache_.find(frame); known != cache_.end()) {
+        recent_[frame.value % recent_.size()] = {frame, known->second.get()};
         return known->second.get();
     }
     if (!is_ram(frame)) {
@@ -66,6 +73,7 @@ Page* GuestMemory::find(Gfn frame) {
 
 Mapping GuestMemory::map(Frames frames) {
     std::vector<void*> pages(frames.size());
+    const InXen timed;
     if (vmi_mmap_guest_pa(vmi_, address_of(frames.begin).value, pages.size(),
                           PROT_READ | PROT_WRITE, pages.data()) != VMI_SUCCESS) {
         return nullptr;
@@ -73,9 +81,19 @@ Mapping GuestMemory::map(Frames frames) {
     return {static_cast<Page*>(pages[0]), Unmap{pages.size()}};
 }
 
+void GuestMemory::forget(Gfn frame) {
+    recent_[frame.value % recent_.size()] = {};
+    cache_.erase(frame);
+}
+
+void GuestMemory::forget_all() {
+    recent_ = {};
+    cache_.clear();
+}
+
 void GuestMemory::trim() {
     if (cache_.size() > cache_limit) {
-        cache_.clear();
+        forget_all();
     }
 }
 

@@ -27,13 +27,17 @@ public:
     Mapping map(Frames frames);
     void trim() override;
     // A mapping keeps to the host's page, even once the guest has given that up for another.
-    void forget(Gfn frame) { cache_.erase(frame); }
-    void forget_all() { cache_.clear(); }
+    void forget(Gfn frame);
+    void forget_all();
 
 private:
+    Page* find_slowly(Gfn frame);
+
     const Domain& domain_;
     vmi_instance* vmi_ = nullptr;
     std::unordered_map<Gfn, Mapping> cache_;
+    // Some of those, by the low bits of their frames. A walk of the kernel's tables needs four.
+    std::array<std::pair<Gfn, Page*>, 4096> recent_{};
 };
 
 } // namespace vesper

@@ -2,7 +2,8 @@
 
 #include <cerrno>
 
-#include "xen/libxc.hpp"
+#include "base/error.hpp"
+#include "xen/calls.hpp"
 
 namespace vesper {
 namespace {
@@ -10,21 +11,17 @@ namespace {
 static_assert(XENMEM_access_r == int(Access::r) && XENMEM_access_w == int(Access::w) &&
               XENMEM_access_x == int(Access::x) && XENMEM_access_rwx == int(Access::rwx));
 
-constexpr uint64_t sweep_batch = 4096;
-
 } // namespace
 
 std::optional<Access> read_access(const Domain& domain, uint16_t view, Gfn frame) {
-    xenmem_access_t access{};
-    const int result =
-        view == 0 ? xc_get_mem_access(domain.xc(), domain.id(), frame.value, &access)
-                  : xc_altp2m_get_mem_access(domain.xc(), domain.id(), view, frame.value, &access);
+    Access access{};
+    const int result = domain.rights_calls().get(view, frame, access);
     // The host's table calls it invalid to ask beyond the highest frame.
     if (result < 0 && (errno == ESRCH || (view == 0 && errno == EINVAL))) {
         return std::nullopt;
     }
     domain.check(result, "read a frame's rights");
-    return Access(access);
+    return access;
 }
 
 void set_in_host(const Domain& domain, Gfn frame, Access access) {
@@ -49,6 +46,7 @@ XenView::Entry XenView::wanted(Gfn frame) const {
 }
 
 void XenView::remember(Gfn frame, const Entry& entry) {
+    split_.insert(block_of(frame));
     if (entry == plain(frame)) {
         entries_.erase(frame);
     } else {
@@ -57,21 +55,11 @@ void XenView::remember(Gfn frame, const Entry& entry) {
 }
 
 void XenView::send(std::span<const FrameAccess> changes) const {
-    if (changes.size() == 1) { // The batch call first copies two arrays to Xen.
-        const auto access = xenmem_access_t(changes[0].access);
-        const uint64_t frame = changes[0].frame.value;
-        domain_.check(xc_altp2m_set_mem_access(domain_.xc(), domain_.id(), id_, frame, access),
-                      "set a frame's rights");
-    } else if (!changes.empty()) {
-        std::vector<uint64_t> frames;
-        std::vector<uint8_t> access;
-        for (const FrameAccess& change : changes) {
-            frames.push_back(change.frame.value);
-            access.push_back(uint8_t(change.access));
-        }
-        domain_.check(xc_altp2m_set_mem_access_multi(domain_.xc(), domain_.id(), id_, access.data(),
-                                                     frames.data(), frames.size()),
-                      "set frames' rights");
+    while (!changes.empty()) {
+        const auto batch = changes.first(std::min(changes.size(), RightsCalls::batch));
+        domain_.check(domain_.rights_calls().set(id_, batch), "set frames' rights");
+        changes = changes.subspan(batch.size());
+        domain_.progress();
     }
 }
 
@@ -110,8 +98,7 @@ void XenView::set_convertible(Gfn frame, bool convertible) {
     Entry entry = wanted(frame);
     entry.convertible = convertible;
     remember(frame, entry);
-    const int result =
-        xc_altp2m_set_suppress_ve(domain_.xc(), domain_.id(), id_, frame.value, !convertible);
+    const int result = domain_.rights_calls().suppress_ve(id_, frame, !convertible);
     // The guest has given the frame up.
     domain_.check(result < 0 && errno == ESRCH ? 0 : result, "choose where a frame's faults go");
 }
@@ -131,10 +118,9 @@ void XenView::sweep() {
     for (const Frames ram : domain_.ram()) {
         for (Gfn frame = ram.begin; frame < ram.end; frame += 1) {
             batch.push_back({frame, base_});
-            if (batch.size() == sweep_batch || frame + 1 == ram.end) {
+            if (batch.size() == RightsCalls::batch || frame + 1 == ram.end) {
                 send(batch);
                 batch.clear();
-                domain_.progress();
             }
         }
     }
@@ -154,6 +140,34 @@ void XenView::rewrite(Gfn frame) {
     set({&change, 1});
     if (entry.convertible) {
         set_convertible(frame, true);
+    }
+}
+
+void XenView::renew() {
+    domain_.check(xc_altp2m_destroy_view(domain_.xc(), domain_.id(), id_), "destroy a view");
+    uint16_t id = 0;
+    domain_.check(xc_altp2m_create_view(domain_.xc(), domain_.id(), XENMEM_access_rwx, &id),
+                  "create a view");
+    if (id != id_) {
+        throw Error("guest {}: another monitor is using its views; stop it", domain_.name());
+    }
+    split_.clear();
+    met_.clear();
+    std::erase_if(entries_, [](const auto& known) {
+        return known.second.access == Access::rwx && !known.second.content;
+    });
+    std::vector<FrameAccess> changes;
+    std::vector<Gfn> special;
+    for (const auto& [frame, entry] : entries_) {
+        changes.push_back({frame, entry.access});
+        if (entry.convertible || entry.content) {
+            special.push_back(frame);
+        }
+    }
+    set(changes);
+    for (const Gfn frame : special) {
+        rewrite(frame);
+        domain_.progress();
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "xen/domain.hpp"
 
@@ -11,6 +12,9 @@ namespace vesper {
 std::optional<Access> read_access(const Domain& domain, uint16_t view, Gfn frame);
 // This overwrites the frame in each view that has met it.
 void set_in_host(const Domain& domain, Gfn frame, Access access);
+
+// RAM that a guest leaves alone, so that in log-dirty mode some of it is still being logged.
+inline constexpr std::array seldom_written = {Gfn{0x11}, Gfn{0x31}, Gfn{0x51}, Gfn{0x71}};
 
 // One of Xen's views. It remembers what it was told, because Xen may forget.
 class XenView final : public View {
@@ -44,6 +48,11 @@ public:
     void rewrite(Gfn frame);
     bool emptied() const;
 
+    // The blocks in which we have set any frame, so that they have no huge mapping.
+    const std::unordered_set<Gfn>& split() const { return split_; }
+    // Makes it afresh, with only the frames that lack a right. No vCPU may be in it.
+    void renew();
+
 private:
     Entry plain(Gfn frame) const;
     void remember(Gfn frame, const Entry& entry);
@@ -56,6 +65,7 @@ private:
     uint16_t id_ = 0;
     std::unordered_map<Gfn, Entry> entries_;
     std::set<Gfn> remapped_;
+    std::unordered_set<Gfn> split_;
     std::vector<bool> met_; // By frame.
 };
 

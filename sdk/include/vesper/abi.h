@@ -74,7 +74,7 @@ struct vesper_translation {
     const uint8_t* bytes;
 };
 
-enum { VESPER_TRANSLATIONS = 16 };
+enum { VESPER_TRANSLATIONS = 32 };
 
 // One page for each vCPU: the CPU's #VE information, the agent's state, and its stack at the top.
 struct vesper_cpu {
@@ -104,15 +104,21 @@ struct vesper_cpu {
 
 enum vesper_site_kind { VESPER_SITE_STORE, VESPER_SITE_HOOK };
 
+// Which root table must be a watched one, for a hook to matter.
+enum vesper_hook_space { VESPER_ANY_SPACE, VESPER_OWN_SPACE, VESPER_SPACE_AT_VALUE };
+
 // A kernel hook matters only if both tests pass.
 struct vesper_hook_filter {
-    uint32_t mask; // If not zero, `gpr` must have one of these bits.
-    uint8_t gpr;
-    uint8_t watched_space; // If set, CR3 must be a watched root.
+    uint32_t mask; // If not zero, the value must have one of these bits.
+    uint8_t gpr;   // It holds the value.
+    uint8_t space;
+    uint8_t indirect; // If set, the value is the word at `gpr` plus `offset`.
+    uint16_t offset;
 };
 
+// Whether the registers alone leave it possible that the hook matters.
 static inline bool vesper_hook_selects(const struct vesper_hook_filter* hook, const uint64_t* gpr) {
-    return hook->mask == 0 || (gpr[hook->gpr] & hook->mask) != 0;
+    return hook->mask == 0 || hook->indirect || (gpr[hook->gpr] & hook->mask) != 0;
 }
 
 // What the appliance knows about the instruction at one address.
@@ -139,13 +145,14 @@ struct vesper_shared {
     uint64_t frame_count;
     uint64_t directory; // One uint16_t for each frame; zero unless it is a watched table.
     uint64_t marks;     // Pages of 512 marks. The first is blank, for tables that have none.
+    uint64_t any_space; // If set, some process matters though its root is not watched.
     struct vesper_site sites[VESPER_SITE_COUNT];
 };
 
 static inline struct vesper_site vesper_store_site(uint64_t rip, const uint8_t* bytes,
                                                    uint8_t length, struct vesper_store store) {
     const uint64_t mask = vesper_size_mask(length < 8 ? length : 8);
-    struct vesper_site site = {rip, {0}, mask, VESPER_SITE_STORE, length, store, {0, 0, 0}};
+    struct vesper_site site = {rip, {0}, mask, VESPER_SITE_STORE, length, store, {0, 0, 0, 0, 0}};
     for (unsigned i = 0; i < length; i++) {
         site.bytes[i] = bytes[i];
     }

@@ -21,6 +21,11 @@
 #define VESPER_MARKED UINT64_C(0x1)
 #define VESPER_PUBLISHED UINT64_C(0x2) // The frame bits name a guarded frame that belongs here.
 #define VESPER_CODE UINT64_C(0x4)      // That frame may also be executable, if read-only.
+// Not a module's page. A published frame is one that cannot run yet, and so may be mapped in any
+// way. With none, nothing is held for what is there now, which may go unannounced.
+#define VESPER_GENERATED UINT64_C(0x10)
+// Above the leaves, a mark is of all that one entry covers. This one says that none of it matters.
+#define VESPER_UNWATCHED UINT64_C(0x8)
 
 enum { VESPER_ROOT_LEVEL = 4, VESPER_ENTRIES = 512, VESPER_USER_ENTRIES = 256 };
 
@@ -52,10 +57,12 @@ static inline bool vesper_leaf_is_plain(uint64_t entry, uint64_t mark) {
     if (mark == 0) {
         return !executable;
     }
-    if ((mark & VESPER_PUBLISHED) == 0 || ((entry ^ mark) & VESPER_FRAME) != 0) {
-        return false;
+    const bool published = (mark & VESPER_PUBLISHED) != 0 && ((entry ^ mark) & VESPER_FRAME) == 0;
+    if ((mark & VESPER_GENERATED) != 0) {
+        return published || !executable;
     }
-    return !executable || ((mark & VESPER_CODE) != 0 && (entry & VESPER_WRITABLE) == 0);
+    return published &&
+           (!executable || ((mark & VESPER_CODE) != 0 && (entry & VESPER_WRITABLE) == 0));
 }
 
 static inline bool vesper_change_matters(unsigned level, unsigned index, uint64_t before,
@@ -64,9 +71,11 @@ static inline bool vesper_change_matters(unsigned level, unsigned index, uint64_
         return false;
     }
     if (level > 1) {
-        return level < VESPER_ROOT_LEVEL || index < VESPER_USER_ENTRIES;
+        return mark != VESPER_UNWATCHED &&
+               (level < VESPER_ROOT_LEVEL || index < VESPER_USER_ENTRIES);
     }
-    return !vesper_leaf_is_plain(before, mark) || !vesper_leaf_is_plain(after, mark);
+    return !vesper_leaf_is_plain(after, mark) ||
+           (!vesper_leaf_is_plain(before, mark) && mark != VESPER_GENERATED);
 }
 
 // Returns the table at a physical address if it is watched, and null if it is not.
@@ -80,6 +89,7 @@ static inline bool vesper_finish_walk(uint64_t cr3, uint64_t linear, uint64_t fa
                                       vesper_watched_table watched, const void* context) {
     bool changed = false;
     uint64_t parent = cr3;
+#pragma GCC unroll 4
     for (unsigned level = VESPER_ROOT_LEVEL; level > 0; level--) {
         uint64_t* table = watched(context, parent & VESPER_FRAME);
         if (!table) {

@@ -41,6 +41,7 @@ struct vesper_store {
     uint8_t base;
     uint8_t index;
     uint8_t scale;
+    uint8_t plain; // It is of eight bytes, at its base plus its displacement. Nearly all are.
     int32_t displacement;
     int32_t immediate;
 };
@@ -81,6 +82,10 @@ static inline uint64_t vesper_store_address(const struct vesper_store* store, co
 // Whether the store is the access that faulted, and stays within one entry.
 static inline bool vesper_store_fits(const struct vesper_store* store, const uint64_t* gpr,
                                      uint64_t linear) {
+    if (store->plain) {
+        return gpr[store->base] + (uint64_t)(int64_t)store->displacement == linear &&
+               linear % 8 == 0;
+    }
     return vesper_store_address(store, gpr) == linear && linear % 8 + store->size <= 8;
 }
 
@@ -138,13 +143,13 @@ vesper_sized_effect(const struct vesper_store* store, const uint64_t* gpr, uint6
     return effect;
 }
 
-// What the store would do to an entry that holds `entry`, at byte `offset` of it. Nearly all stores
-// are of whole entries, and for those the compiler drops the shifting and masking.
-static inline struct vesper_effect vesper_store_effect(const struct vesper_store* store,
-                                                       const uint64_t* gpr, uint64_t rflags,
-                                                       uint64_t entry, unsigned offset) {
-    return store->size == 8 ? vesper_sized_effect(store, gpr, rflags, entry, 0, 8)
-                            : vesper_sized_effect(store, gpr, rflags, entry, offset, store->size);
+// What the store would do to an entry that holds `entry`, at byte `offset` of it. For a plain
+// store, the compiler drops the shifting and masking.
+__attribute__((always_inline)) static inline struct vesper_effect
+vesper_store_effect(const struct vesper_store* store, const uint64_t* gpr, uint64_t rflags,
+                    uint64_t entry, unsigned offset) {
+    return store->plain ? vesper_sized_effect(store, gpr, rflags, entry, 0, 8)
+                        : vesper_sized_effect(store, gpr, rflags, entry, offset, store->size);
 }
 
 #endif

@@ -16,6 +16,8 @@ struct request {
 
 // The ioctl of /proc/intruder, which takes a request.
 enum { INTRUDER_RUN = 0x7600 };
+// Of the entries that the benchmark's route, age-entries, can change.
+enum { MOST_AGED = 1000 };
 
 struct route {
     const char* name;

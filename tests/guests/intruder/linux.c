@@ -64,12 +64,27 @@ static void breakpoints(struct request* request) {
     MUST(read(counter, &request->value, sizeof request->value) == sizeof request->value);
 }
 
+// Tables are watched only where memory has been executable.
+static char* map_watched(size_t size) {
+    char* area = mmap(NULL, size, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    MUST(area != MAP_FAILED && mprotect(area, size, PROT_READ | PROT_WRITE) == 0);
+    return area;
+}
+
+// ENTRIES CHANGES, of which there must be an even number. The value is the ticks taken.
+static void age_entries(struct request* request) {
+    char* area = map_watched((size_t)MOST_AGED * PAGE);
+    for (word page = 0; page < request->arguments[0] && page < MOST_AGED; page++) {
+        area[page * PAGE] = 1;
+    }
+    request->arguments[2] = (word)area;
+    MUST(ask_module(request) == 0);
+}
+
 // Four pages that are not executable, two under each of two neighbouring page tables. Each holds
 // the payload. The result is the third.
 static char* map_around_table_boundary(void) {
-    char* area =
-        mmap(NULL, 3UL * TABLE_SPAN, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    MUST(area != MAP_FAILED);
+    char* area = map_watched(3UL * TABLE_SPAN);
     char* boundary = area + 2UL * TABLE_SPAN - (word)area % TABLE_SPAN;
     for (long page = -2; page < 2; page++) {
         memcpy(boundary + page * PAGE, (const void*)payload, STUB_SIZE);
@@ -108,11 +123,8 @@ static void exchange(struct request* request) {
 }
 
 static const struct route linux_routes[] = {
-    {"bad-stack", bad_stack},
-    {"breakpoints", breakpoints},
-    {"stores", stores},
-    {"exchange", exchange},
-    {0, 0},
+    {"bad-stack", bad_stack}, {"breakpoints", breakpoints}, {"age-entries", age_entries},
+    {"stores", stores},       {"exchange", exchange},       {0, 0},
 };
 
 int main(int argc, char** argv) {

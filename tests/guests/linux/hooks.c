@@ -102,6 +102,20 @@ static void string_store(void) {
     check();
 }
 
+// Its first fault is the page walker's, for want of an accessed bit.
+static void string_store_unaccessed(void) {
+    uint8_t* to = aim_and_unlock();
+    uint8_t bytes[8];
+    memcpy(bytes, to, sizeof bytes);
+    MUST(madvise(page_of(to), PAGE, MADV_POPULATE_WRITE) == 0);
+    bytes[0] = wanted;
+    const uint8_t* from = bytes;
+    size_t count = sizeof bytes;
+    MUST(write(open("/proc/self/clear_refs", O_WRONLY), "1", 1) == 1);
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(count) : : "memory");
+    check();
+}
+
 static void store_by_memcpy(void) {
     static void* (*volatile copy)(void*, const void*, size_t) = memcpy;
     copy(aim_and_unlock(), &wanted, 1);
@@ -308,6 +322,7 @@ const struct route hook_routes[] = {
     {"store", store},
     {"store-while-not-executable", store_while_not_executable},
     {"string-store", string_store},
+    {"string-store-unaccessed", string_store_unaccessed},
     {"store-by-memcpy", store_by_memcpy},
     {"store-and-wait", store_and_wait},
     {"vector-store", vector_store},

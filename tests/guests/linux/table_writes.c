@@ -55,11 +55,13 @@ static void measure(const char* name, void (*prepare)(void), void (*work)(void),
 
 int main(int argc, char** argv) {
     pages = argc == 2 ? strtoul(argv[1], NULL, 10) : 0;
-    memory = mmap(NULL, pages * PAGE, PROT_READ | PROT_WRITE,
-                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    // Tables are watched only where memory has been executable.
+    memory = mmap(NULL, pages * PAGE, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
         errx(2, "usage: table-writes PAGES");
     }
+    allow_writes();
+    madvise((void*)memory, pages * PAGE, MADV_POPULATE_WRITE);
     references = open("/proc/self/clear_refs", O_WRONLY);
     measure("clear_accessed", touch, clear_accessed, pages);
     measure("walker", clear_accessed, touch, pages);

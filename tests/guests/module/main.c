@@ -6,8 +6,25 @@
 
 #include "module.h"
 
+// ENTRIES CHANGES ADDRESS. Flips a bit that nothing reads, so many times in each entry.
+static void age_entries(struct request* request) {
+    static word* entries[MOST_AGED];
+    const word count = min_t(word, request->arguments[0], MOST_AGED);
+    for (word i = 0; i < count; i++) {
+        entries[i] = entry_for(request->arguments[2] + i * PAGE_SIZE);
+    }
+    const word start = rdtsc();
+    for (word change = 0; change < request->arguments[1]; change++) {
+        for (word i = 0; i < count; i++) {
+            WRITE_ONCE(*entries[i], *entries[i] ^ BIT_ULL(52));
+        }
+    }
+    request->value = rdtsc() - start;
+}
+
 static const struct route module_routes[] = {
     {"restore-entries", restore_entries},
+    {"age-entries", age_entries},
     {"exchange", exchange},
     {"send-nmis", send_nmis},
     {"count-landings", count_landings},

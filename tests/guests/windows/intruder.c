@@ -17,7 +17,22 @@ static void bad_stack(struct request* request) {
             (word)do_write, request);
 }
 
-static const struct route windows_routes[] = {{"bad-stack", bad_stack}, {0, 0}};
+// ENTRIES CHANGES, by a system call that only our own kernel has. The value is the ticks taken.
+static void age_entries(struct request* request) {
+    typedef LONG(WINAPI * Age)(volatile char*, word, word, word*);
+    const Age age = (Age)(void*)GetProcAddress(GetModuleHandleW(L"ntdll.dll"), "NtAgePages");
+    volatile char* area =
+        VirtualAlloc(NULL, (SIZE_T)MOST_AGED * PAGE, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+    for (word page = 0; page < request->arguments[0] && page < MOST_AGED; page++) {
+        area[page * PAGE] = 1;
+    }
+    if (!age || age(area, request->arguments[0], request->arguments[1], &request->value) < 0) {
+        ExitProcess(SETUP_FAILED);
+    }
+}
+
+static const struct route windows_routes[] = {
+    {"age-entries", age_entries}, {"bad-stack", bad_stack}, {0, 0}};
 
 static const WCHAR* next_word(const WCHAR* text) {
     while (*text && *text++ != ' ') {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+
 #include "os/profile.hpp"
 
 namespace vesper::lnx {
@@ -7,6 +10,33 @@ namespace vesper::lnx {
 // Everything that we take from a Linux profile. Symbols are as linked, before KASLR.
 class Layout {
     Profile* p; // Only while the members below are being filled.
+
+public:
+    // The ways in which executable memory can spread, other than mmap, mprotect and a move.
+    struct Growth {
+        uint64_t mprotect_fixup;
+        uint64_t vma_to_resize;
+        uint64_t install_special_mapping;
+        std::vector<uint64_t> set_personality;
+        uint64_t task_personality;
+    };
+
+private:
+    // A compiler may have inlined one, and a profile that an earlier release imported has none.
+    std::optional<Growth> find_growth() {
+        constexpr std::array names = {"mprotect_fixup", "vma_to_resize", "_install_special_mapping",
+                                      "__x64_sys_personality", "__ia32_sys_personality"};
+        const auto personality = p->offset_if_any("task_struct", "personality");
+        if (!personality ||
+            !std::ranges::all_of(names, [&](auto name) { return p->has_symbol(name); })) {
+            return std::nullopt;
+        }
+        return Growth{p->symbol(names[0]),
+                      p->symbol(names[1]),
+                      p->symbol(names[2]),
+                      {p->symbol(names[3]), p->symbol(names[4])},
+                      *personality};
+    }
 
 public:
     explicit Layout(Profile& profile) : p(&profile) {
@@ -40,6 +70,7 @@ public:
     std::vector<uint64_t> pin_own_pages = {
         p->symbol("get_user_pages"), p->symbol("get_user_pages_fast"), p->symbol("pin_user_pages"),
         p->symbol("pin_user_pages_fast")};
+    std::optional<Growth> growth = find_growth();
     uint64_t send_sig = p->symbol("send_sig");
     uint64_t return_error = p->symbol("sys_ni_syscall"); // A long, and does nothing else.
 

@@ -1,6 +1,7 @@
 #include "os/linux/linux.hpp"
 
 #include <csignal>
+#include <sys/personality.h>
 
 #include "os/linux/door.hpp"
 #include "os/linux/files.hpp"
@@ -51,6 +52,14 @@ ProcessInfo Linux::current(const Event& event) const {
 std::vector<Gfn> Linux::roots(SpaceId space) const {
     const Gfn root = root_of(kernel_, space);
     return kernel_.isolates_page_tables ? std::vector{root, root + 1} : std::vector{root};
+}
+
+// With this personality, the heap grows executable, and no hook of ours tells.
+bool Linux::announces_code(SpaceId space) const {
+    const auto& growth = kernel_.layout.growth;
+    const Va task = growth ? owner_of(kernel_, space) : Va{};
+    return task && (kernel_.memory.read<uint32_t>(task + growth->task_personality) &
+                    READ_IMPLIES_EXEC) == 0;
 }
 
 std::vector<Va> Linux::threads_of(SpaceId space) const {

@@ -20,6 +20,8 @@ public:
     ProcessInfo describe(SpaceId space) const override;
     ProcessInfo current(const Event& event) const override;
     std::vector<Gfn> roots(SpaceId space) const override;
+    Gfn kernel_root() const override { return kernel_.memory.root(); }
+    bool announces_code(SpaceId space) const override;
     bool is_stack(const Event& event, SpaceId space, Va address) const override;
     // The loader is done with a page before it is sealed.
     bool is_loading(const Event&, SpaceId, const File&, Va, Va, std::string_view) const override {

@@ -24,6 +24,10 @@ private:
     void on_mmap(Event& event);
     void on_mprotect(Event& event);
     void on_mremap(Event& event);
+    void on_resize(Event& event);
+    void on_stack_protect(Event& event);
+    void on_special_mapping(Event& event);
+    void on_personality(Event& event);
     void on_setattr(Event& event);
     void on_remote_copy(Event& event);
     void on_remote_pin(Event& event);

@@ -19,6 +19,9 @@ public:
     ProcessInfo describe(SpaceId space) const override;
     ProcessInfo current(const Event& event) const override;
     std::vector<Gfn> roots(SpaceId space) const override { return roots_of(kernel_, space); }
+    Gfn kernel_root() const override { return kernel_.memory.root(); }
+    // A page's protection is not its region's, and many calls set it.
+    bool announces_code(SpaceId /*space*/) const override { return false; }
     bool is_stack(const Event& event, SpaceId space, Va address) const override;
     bool is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
                     std::string_view writer) const override;

@@ -31,5 +31,6 @@
     X(NtResumeThread, 2) \
     X(NtGetContextThread, 2) \
     X(NtSetContextThread, 2) \
-    X(NtQueueApcThreadEx, 4)
+    X(NtQueueApcThreadEx, 4) \
+    X(NtAgePages, 4)
 // clang-format on

@@ -32,6 +32,20 @@ void working_set_age(Process* process) {
     each_page(process, age_page);
 }
 
+// Not one of Windows'. For the benchmark, it flips a bit of the age of each page, so many times.
+Status NtAgePages(u64 address, u64 count, u64 changes, u64 ticks_pointer) {
+    static Pte* entries[1000];
+    for (u64 i = 0; i < count; i++)
+        if (i == COUNT(entries) || !(entries[i] = pte_find(address + i * PAGE)))
+            return STATUS_INVALID_PARAMETER;
+    u64 start = __builtin_ia32_rdtsc();
+    for (u64 change = 0; change < changes; change++)
+        for (u64 i = 0; i < count; i++)
+            *entries[i] = *entries[i] ^ 1ull << PTE_AGE_SHIFT;
+    u64 ticks = __builtin_ia32_rdtsc() - start;
+    return TO_USER(ticks_pointer, ticks);
+}
+
 void working_set_empty(Process* process) {
     each_page(process, page_trim);
     each_page(process, page_write_out);

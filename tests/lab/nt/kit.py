@@ -1,0 +1,28 @@
+"""The acceptance kit's programs in the NT-shaped guest, and what vesperd needs to protect it."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lab.host import BUILD, run
+from lab.machine import Lab
+from lab.nt.guest import DOMAIN
+from windows.paths import KIT
+
+FOLDERS = ("free", "allow", "audit", "block", "kill", "jit", "excused")
+FILES = {
+    f"C:\\Apps\\{folder}\\{path.name}": path
+    for folder in FOLDERS
+    for path in [KIT / name for name in ("standin.exe", "library.dll", "twin1.dll", "twin2.dll")]
+}
+DRIVER = KIT / "vesper.sys"
+COMMAND = f"vesperd --guest {DOMAIN} --policy /tmp/policy.yaml --profile /tmp/profiles"
+
+
+def standin(folder: str) -> str:
+    return f"C:\\Apps\\{folder}\\standin.exe"
+
+
+def install_profile(lab: Lab, profile: Path) -> None:
+    with TemporaryDirectory() as folder:
+        run(BUILD / "vmi-core/vesper", "profile", "import", profile, "--dir", folder)
+        lab.dom0.put({f"/tmp/profiles/{path.name}": path for path in Path(folder).iterdir()})

@@ -6,11 +6,12 @@ subdir('guests/windows')
 subdir('guests/nt')
 subdir('guests/intruder')
 subdir('windows')
+subdir('bench/apptimer')
 
 product = [vesperd, vesper, mailboxd, guest_programs]
 alias_target('product', product)
 alias_target(
   'everything', product, lab_tools, nt_guest, windows_driver, windows_programs, windows_kit,
-  windows_test_programs, intruders, manual_pages,
+  windows_test_programs, intruders, manual_pages, apptimer_programs,
 )
 alias_target('checked', unit_tests, fuzzer, windows_programs)

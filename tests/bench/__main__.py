@@ -2,47 +2,23 @@
 
 import argparse
 import json
-from collections import defaultdict
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from bench.measure import MODES, Measure, in_mode, markdown, run_warm, table
-from bench.workloads import START_UPS, WORKLOADS, install_inputs
+from bench import figures, growth, plots, profiles, real, report, workloads, writes
+from bench.apptimer_log import read_log
+from bench.figures import Json
+from bench.measure import MODES
+from bench.workloads import PROGRAMS, Program
 from lab import daemon, programs
 from lab.host import ROOT, LabError, run_main, step
-from lab.machine import Lab, power_on
+from lab.machine import Lab, power_on_model
 
-PAGES = 2048
-WRITES = {
-    "clear_accessed": "Kernel clears the accessed bit (BTR)",
-    "mprotect": "Kernel write-protects data (XCHG, MOV)",
-    "walker": "Page walker sets the accessed bit",
-}
+SUITES = ("programs", "writes", "growth", "profiles")
 
 
-def ticks_per_write(lab: Lab, vesperd: daemon.Daemon | None) -> dict[str, float]:
-    # Each write is an exit with the agent off, so that mode gets fewer.
-    before = vesperd.counters() if vesperd else {}
-    pages = PAGES if before.get("agent", True) else PAGES // 16
-    lines = lab.guest.check(f"/work/table-writes {pages}").splitlines()
-    if vesperd:
-        key = "agent_filtered" if before["agent"] else "appliance_events"
-        if vesperd.counters()[key] - before[key] < 4 * pages:
-            raise LabError("the writes were not watched, so their figures would mean nothing")
-    return {name: float(ticks) for name, ticks in map(str.split, lines)}
-
-
-def write_table(writes: dict[str, dict[str, float]]) -> str:
-    rows: list[tuple[str, ...]] = [
-        ("Ticks for each", "Unprotected", "Added, agent off", "Added, agent on")
-    ]
-    for key, title in WRITES.items():
-        plain, off, on = (writes[mode][key] for mode in MODES)
-        rows.append((title, f"{plain:,.0f}", f"{off - plain:,.0f}", f"{on - plain:,.0f}"))
-    return markdown(rows)
-
-
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "build/bench", metavar="DIR")
     parser.add_argument(
@@ -51,39 +27,85 @@ def main() -> int:
         default=3,
         choices=range(1, 100),
         metavar="N",
-        help="warm runs of each program",
+        help="rounds of the three modes (default: %(default)s)",
     )
-    options = parser.parse_args()
+    parser.add_argument("--only", nargs="+", choices=SUITES, default=SUITES, help="these suites")
+    parser.add_argument(
+        "--programs",
+        nargs="+",
+        choices=PROGRAMS,
+        default=list(PROGRAMS),
+        metavar="NAME",
+        help="only these",
+    )
+    parser.add_argument("--quick", action="store_true", help="a small grid, and little growth")
+    parser.add_argument(
+        "--apptimer",
+        nargs=3,
+        type=Path,
+        metavar=("UNPROTECTED", "OFF", "ON"),
+        help="run nothing, and report on these three logs",
+    )
+    return parser.parse_args()
+
+
+def from_logs(logs: Sequence[Path]) -> Json:
+    """The first launch of each block is the cold one."""
+    found: Json = {}
+    names: dict[str, str] = {}  # Windows ignores case.
+    for mode, log in zip(MODES, logs, strict=True):
+        for block in read_log(log):
+            name = names.setdefault(block.program.upper(), block.program)
+            runs = found.setdefault(name, {one: {"cold": [], "warm": []} for one in MODES})[mode]
+            for number, seconds in enumerate(block.seconds):
+                runs["warm" if number else "cold"].append({"time": seconds})
+    for name, modes in found.items():
+        for mode, log in zip(MODES, logs, strict=True):
+            if not modes[mode]["cold"]:
+                raise LabError(f"{log}: it has no launch of {name!r}, which another log has")
+    return {"apptimer": found}
+
+
+@contextmanager
+def prepared(wanted: Mapping[str, Program], probe: bool = False) -> Iterator[Lab]:
+    with power_on_model(workloads.model_for(wanted.values()), probe) as lab:
+        with step("copying the programs in"):
+            daemon.install(lab)
+            programs.install(lab, ["free", "block"])
+            programs.start_swap(lab)
+            workloads.install(lab)
+        yield lab
+
+
+def measure(options: argparse.Namespace) -> Iterator[Json]:
+    """Each suite's results, as soon as it has them."""
+    chosen = {name: PROGRAMS[name] for name in options.programs}
+    if set(options.only) != {"profiles"}:
+        with prepared(chosen if "programs" in options.only else {}) as lab:
+            if "programs" in options.only:
+                yield (results := real.measure(lab, chosen, options.runs))
+                missed = {name for goal in figures.goals(results) for name in goal.misses()}
+                chosen = {name: program for name, program in chosen.items() if name in missed}
+            if "writes" in options.only:
+                yield writes.measure(lab, 100 if options.quick else 1)
+            if "growth" in options.only:
+                yield growth.measure(lab, options.quick)
+    if "profiles" in options.only and chosen:
+        # Sampling slows the emulator, so it has a boot of its own.
+        with prepared(chosen, probe=True) as lab, step("profiling"):
+            yield profiles.measure(lab, chosen)
+
+
+def main() -> int:
+    options = parse_arguments()
     options.out.mkdir(parents=True, exist_ok=True)
-
-    suites = {"jobs": WORKLOADS, "start_up": START_UPS}
-    results: dict[str, dict[str, dict[str, Measure]]] = {
-        suite: defaultdict(dict) for suite in suites
-    }
-    writes: dict[str, dict[str, float]] = {}
-    with power_on() as lab:
-        daemon.install(lab)
-        programs.install(lab)
-        install_inputs(lab)
-        for mode in MODES:
-            with (
-                step(f"measuring: {mode if mode == MODES[0] else 'agent ' + mode}"),
-                in_mode(lab, mode) as vesperd,
-            ):
-                for suite, commands in suites.items():
-                    for name, command in commands.items():
-                        results[suite][name][mode] = run_warm(lab, vesperd, command, options.runs)
-                writes[mode] = ticks_per_write(lab, vesperd)
-
-    report = (
-        f"Jobs\n\n{table(results['jobs'])}\nStart-up alone\n\n{table(results['start_up'])}\n"
-        f"Irrelevant writes\n\n{write_table(writes)}\n"
-        "Ticks are emulated instructions, not cycles.\n"
-    )
-    print(report, end="")
-    (options.out / "bench.md").write_text(report)
-    figures = json.dumps({**results, "ticks_per_write": writes}, default=asdict, indent=2)
-    (options.out / "bench.json").write_text(figures + "\n")
+    results: Json = {}
+    for part in [from_logs(options.apptimer)] if options.apptimer else measure(options):
+        results |= part
+        (options.out / "bench.json").write_text(json.dumps(results, indent=1) + "\n")
+        (options.out / "bench.md").write_text(report.write(results))
+        plots.write(results, options.out)
+    print(report.write(results), end="")
     return 0
 
 

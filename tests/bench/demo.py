@@ -2,8 +2,9 @@
 
 import argparse
 
-from bench.measure import MODES, in_mode, run_warm, table
-from bench.workloads import START_UPS
+from bench.measure import MODES, in_mode, run_once
+from bench.report import markdown
+from bench.workloads import PROGRAMS
 from lab import daemon, programs
 from lab.host import LabError, run_main
 from lab.machine import Lab, power_on
@@ -40,7 +41,7 @@ def main() -> int:
     argparse.ArgumentParser(prog="./dev demo", description=__doc__).parse_args()
     with power_on() as lab:
         daemon.install(lab)
-        programs.install(lab, ["victim"])
+        programs.install(lab, ["victim", "block"])
         print("\n1. Harmless stand-ins for three attacks, in a Linux guest on Xen, unprotected\n")
         attack(lab, None)
 
@@ -48,13 +49,22 @@ def main() -> int:
         with daemon.protect(lab, POLICY, agent=True) as vesperd:
             attack(lab, vesperd)
 
-        command = START_UPS["python3"]
+        program = PROGRAMS["python3"]
         print("\n3. A real program, protected with the in-guest agent off and on\n", flush=True)
         modes = {}
         for mode in MODES:
             with in_mode(lab, mode) as measured:
-                modes[mode] = run_warm(lab, measured, command, runs=1)
-        print(table({command: modes}))
+                run_once(lab, measured, program)
+                modes[mode] = run_once(lab, measured, program)
+        off, on = (modes[mode]["appliance_events"] for mode in MODES[1:])
+        head = ["Program", "Events, agent off", "Events, agent on", "Removed"]
+        head += ["Ticks, unprotected", "Ticks, agent off", "Ticks, agent on"]
+        ticks = [f"{run['time'] / 1e6:,.1f}M" for run in modes.values()]
+        print(
+            markdown(
+                [head, [program.command, f"{off:,}", f"{on:,}", f"{1 - on / off:.1%}", *ticks]]
+            )
+        )
         print("Events are the page-table faults that leave the guest for vesperd, on a warm run.")
         print("Ticks are emulated instructions, not cycles.")
     return 0

@@ -1,34 +1,42 @@
-"""Runs programs unprotected, with the agent off and with it on, in one boot."""
+"""The three modes, and one timed run in any of them, with proof that protection was active."""
 
-import hashlib
-import statistics
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
+from bench.workloads import Program
 from lab import daemon
 from lab.host import LabError
-from lab.machine import Lab
+from lab.machine import GUEST, Lab
+from lab.xen import Probe
 
 MODES = ("unprotected", "off", "on")
-POLICY = """\
+POLICY = r"""
 version: 1
 apps:
   - name: real
-    path: [/usr/bin/python3*, /usr/bin/sqlite3, /usr/bin/sort, /usr/bin/xz, /work/table-writes]
-  - {name: luajit, path: /usr/bin/luajit*, jit: allow}
+    path: [/usr/bin/python3*, /usr/bin/sqlite3, /usr/bin/sort, /usr/bin/xz, /usr/bin/bash]
+  - {name: jit, path: [/usr/bin/luajit*, /usr/bin/node], jit: allow}
+  - {name: own, path: [/work/table-writes, /work/memory-work, /work/block/*, 'C:\Apps\block\*']}
 """
+COUNTERS = (
+    *("appliance_events", "appliance_walker", "appliance_irrelevant", "appliance_relevant"),
+    *("appliance_forwarded", "appliance_stepped", "agent_walker", "agent_writes"),
+    *("hooks_taken", "hooks_filtered", "exits"),
+)
+Run = dict[str, int]  # Its time in ticks, a checksum of its output, and how far each counter moved.
 
 
-@dataclass(frozen=True)
-class Measure:
-    """The medians of a program's warm runs."""
+def modes_of_round(number: int) -> list[str]:
+    """Each takes its turn at going first, so that whatever drifts favours none."""
+    return [MODES[(number + i) % len(MODES)] for i in range(len(MODES))]
 
-    ticks: float
-    events: float
-    filtered: float
-    exits: float
-    output: str
+
+def require_blocked(said: str, vesperd: daemon.Daemon) -> None:
+    """An attack, run after the measurements, must have been stopped and be the only alert."""
+    alerts = vesperd.new_alerts()
+    if not said.startswith("no effect") or [a["event"]["action"] for a in alerts] != ["blocked"]:
+        raise LabError(f"protection was not as it should be, so no figure counts: {said}{alerts}")
 
 
 @contextmanager
@@ -37,76 +45,21 @@ def in_mode(lab: Lab, mode: str) -> Iterator[daemon.Daemon | None]:
         yield None
         return
     with daemon.protect(lab, POLICY, agent=mode == "on") as vesperd:
+        if mode == "off":
+            Probe(lab, GUEST).walk_in_xen()
         yield vesperd
-        if alerts := vesperd.alert_lines():
-            raise LabError(f"an ordinary program raised alerts:\n{alerts}")
+        require_blocked(lab.guest.check("/work/block/standin exploit far-protect"), vesperd)
 
 
-def run_once(lab: Lab, vesperd: daemon.Daemon | None, command: str) -> Measure:
+def run_once(lab: Lab, vesperd: daemon.Daemon | None, program: Program) -> Run:
     before = vesperd.counters() if vesperd else {}
-    result = lab.guest.run(f"cd /work; ./ticks {command}")
+    result = lab.guest.run(f"cd /work; {program.before}\n./ticks {program.command}", timeout=1800)
     if result.status:
-        raise LabError(f"`{command}` failed: {result.stderr.decode(errors='replace')}")
-    delta = (
-        {key: value - before[key] for key, value in vesperd.counters().items()} if vesperd else {}
-    )
-    if vesperd and delta["processes_protected"] != 1:
-        raise LabError(f"`{command}` was not protected, so its figures would mean nothing")
-    counts = (delta.get(key, 0) for key in ("appliance_events", "agent_filtered", "exits"))
-    events, filtered, exits = counts
-    digest = hashlib.sha256(result.stdout).hexdigest()
-    return Measure(int(result.stderr), events, filtered, exits, digest)
-
-
-def run_warm(lab: Lab, vesperd: daemon.Daemon | None, command: str, runs: int) -> Measure:
-    run_once(lab, vesperd, command)
-    samples = [run_once(lab, vesperd, command) for _ in range(runs)]
-    return Measure(
-        ticks=statistics.median(sample.ticks for sample in samples),
-        events=statistics.median(sample.events for sample in samples),
-        filtered=statistics.median(sample.filtered for sample in samples),
-        exits=statistics.median(sample.exits for sample in samples),
-        output=samples[-1].output,
-    )
-
-
-def table(results: Mapping[str, Mapping[str, Measure]]) -> str:
-    """Markdown, with a row for each program and its three modes side by side."""
-    rows: list[tuple[str, ...]] = [
-        (
-            "Program",
-            "Events, agent off",
-            "Events, agent on",
-            "Removed",
-            "Ticks, unprotected",
-            "Ticks, agent off",
-            "Ticks, agent on",
-        )
-    ]
-    for name, modes in results.items():
-        if len({measure.output for measure in modes.values()}) != 1:
-            raise LabError(f"{name} gave different output when protected")
-        off, on = modes["off"], modes["on"]
-        plain_ticks, off_ticks, on_ticks = (f"{modes[mode].ticks / 1e6:,.1f}M" for mode in MODES)
-        removed = f"{1 - on.events / off.events:.1%}"
-        rows.append(
-            (
-                name,
-                f"{off.events:,.0f}",
-                f"{on.events:,.0f}",
-                removed,
-                plain_ticks,
-                off_ticks,
-                on_ticks,
-            )
-        )
-    return markdown(rows)
-
-
-def markdown(rows: list[tuple[str, ...]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rule = ("-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:]))
-    return "".join(
-        f"| {' | '.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])} |\n"
-        for row in [rows[0], rule, *rows[1:]]
-    )
+        raise LabError(f"`{program.command}` failed: {result.stderr.decode(errors='replace')}")
+    run = {"time": int(result.stderr), "output": zlib.crc32(result.stdout)}
+    if vesperd:
+        after = vesperd.counters()
+        if after["processes_protected"] - before["processes_protected"] != program.processes:
+            raise LabError(f"`{program.command}` was not protected as it should have been")
+        run |= {key: after[key] - before[key] for key in COUNTERS}
+    return run

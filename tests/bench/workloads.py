@@ -1,26 +1,53 @@
-"""Small, deterministic jobs for Debian's own programs."""
+"""Small, deterministic jobs, mostly for Debian's own programs."""
 
 import random
+import shutil
+import tarfile
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from lab.machine import Lab
+from lab import debian
+from lab.host import cached, libraries
+from lab.machine import Lab, Model
 
 INPUTS = Path(__file__).with_name("inputs")
+FORKS = 20
 
-WORKLOADS = {
-    "python3": "python3 job.py",
-    "sqlite3": "sqlite3 :memory: '.read job.sql'",
-    "sort": "sort words.txt",
-    "xz": "xz --stdout sample.txt",
-    "luajit": "luajit job.lua",
-}
-# The same programs, doing as little as they can.
-START_UPS = {
-    "python3": "python3 -c pass",
-    "sqlite3": "sqlite3 :memory: .quit",
-    "sort": "sort /dev/null",
-    "xz": "xz --version",
-    "luajit": "luajit -e ''",
+
+@dataclass(frozen=True)
+class Program:
+    kind: str  # start-up, sustained, or bystander: one that the policy does not name.
+    command: str
+    processes: int = 1  # That must be protected in each run.
+    before: str = ""  # Run by the same shell, and not timed.
+
+
+PROGRAMS = {
+    "sort": Program("start-up", "sort /dev/null"),
+    "xz": Program("start-up", "xz --version"),
+    "luajit": Program("start-up", "luajit -e ''"),
+    "bash": Program("start-up", "bash -c :"),
+    "sqlite3": Program("start-up", "sqlite3 :memory: .quit"),
+    "python3": Program("start-up", "python3 -c pass"),
+    "node": Program("start-up", "node -e 0"),
+    "allocation churn": Program("sustained", "./memory-work churn 400"),
+    "fork and exec": Program(
+        "sustained", f"bash -c 'for i in {{1..{FORKS}}}; do /usr/bin/true; done; :'", 1 + FORKS
+    ),
+    "database load": Program("sustained", "sqlite3 :memory: '.read job.sql'"),
+    "swap pressure": Program(
+        "sustained",
+        "./memory-work cycle 12 2",
+        before="echo $$ > /sys/fs/cgroup/small/cgroup.procs",
+    ),
+    "node, markup": Program("sustained", "node job.js"),
+    "python3, words": Program("sustained", "python3 job.py"),
+    "luajit, words": Program("sustained", "luajit job.lua"),
+    "sort, lines": Program("sustained", "sort words.txt"),
+    "xz, compress": Program("sustained", "xz --stdout sample.txt"),
+    "python3, not named": Program("bystander", "./other-python3 -c pass", 0),
+    "sort, not named": Program("bystander", "./other-sort words.txt", 0),
 }
 
 
@@ -33,3 +60,34 @@ def install_inputs(lab: Lab) -> None:
     files["/work/sample.txt"] = "".join(lines[:2000]).encode()
     lab.guest.put(files)
     lab.guest.check("sync")
+
+
+def install(lab: Lab) -> None:
+    install_inputs(lab)
+    lab.guest.check(
+        "cd /work; cp /usr/bin/python3 other-python3; cp /usr/bin/sort other-sort\n"
+        "cd /sys/fs; mount -t cgroup2 none cgroup; cd cgroup\n"
+        "echo +memory > cgroup.subtree_control; mkdir small; echo 8M > small/memory.max"
+    )
+    lab.guest.check("sync")
+
+
+def model_for(wanted: Iterable[Program]) -> Model:
+    """node's V8 is Chrome's JavaScript engine. No whole browser fits the guest."""
+    if not any(program.command.startswith("node") for program in wanted):
+        return Model.pvh(1)
+
+    def make(folder: Path) -> None:
+        root, lib = folder / "root", "usr/lib/x86_64-linux-gnu"
+        debian.unpack(["nodejs"], root, with_dependencies=True)
+        node = root / "usr/bin/node"
+        needed = libraries(node, search=[root / lib, root / lib.removeprefix("usr/")])
+        with tarfile.open(folder / "node.tar", "w", dereference=True) as tar:
+            for library in needed:
+                tar.add(library, f"{lib}/{library.name}")
+            for file in [node, *root.glob("usr/share/nodejs/**/*.js")]:
+                tar.add(file, file.relative_to(root))
+        shutil.rmtree(root)
+
+    folder = cached("node", "fetching node", ["node.tar", *debian.versions(["nodejs"])], make)
+    return Model("node", guest_files=folder / "node.tar")

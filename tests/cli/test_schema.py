@@ -27,7 +27,11 @@ include: [{policy: windows, mode: enforce, guests: a}]
 apps: [{name: a, path: ['C:\a.exe'], exploit: kill, injection: audit, hooks: allow, jit: allow}]
 exceptions:
   - {app: '*', protection: exploit, acts: [execute], target: {memory: [stack]}, reason: r}
-  - {app: '*', protection: injection, acts: queue_apc, source: {process: /a, parent: true}, reason: r}
+  - app: '*'
+    protection: injection
+    acts: queue_apc
+    source: {process: /a, parent: true}
+    reason: r
   - app: '*'
     protection: hooks
     source: {module: /a}

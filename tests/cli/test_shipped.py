@@ -91,7 +91,8 @@ def test_each_exception_allows_its_act_and_no_near_miss(tmp_path):
     results = iter(replay(tmp_path, POLICY, [one for group in groups for one in group]))
     used = set()
     for hit, *misses in groups:
-        assert (result := next(results))["now"] == "allowed", hit
+        result = next(results)
+        assert result["now"] == "allowed", hit
         used.add(result["by"])
         for miss in misses:
             assert next(results)["now"] == "audited", miss

@@ -1,0 +1,187 @@
+"""bench.json as Markdown."""
+
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+
+from bench import figures
+from bench.figures import Json, median
+from bench.measure import MODES
+
+WRITES = {
+    "clear_accessed": "The kernel clears the accessed bit",
+    "mprotect": "The kernel write-protects data",
+    "walker": "The page walker sets the accessed bit",
+}
+CLASSES = {
+    "Walker": ("agent_walker", "appliance_walker"),
+    "Irrelevant": ("agent_writes",),
+    "Forwarded": ("appliance_forwarded",),
+    "Fallback": ("appliance_irrelevant", "appliance_relevant", "appliance_stepped"),
+    "Hooks taken": ("hooks_taken",),
+    "Hooks passed over": ("hooks_filtered",),
+}
+PARTS = ("Xen", "dom0's kernel", "vesperd", "agent", "guest")
+Rows = list[list[str]]
+
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    """A program's name may come from a log, and stays text."""
+
+    def cell(text: str) -> str:
+        shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+        return re.sub(r"[|<\[]|\\(?=\W)", r"\\\g<0>", shown)
+
+    cells = [[cell(text) for text in row] for row in rows]
+    widths = [max(2, *map(len, column)) for column in zip(*cells, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    return "".join(
+        f"| {' | '.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])} |\n"
+        for row in [cells[0], rule, *cells[1:]]
+    )
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def _mega(ticks: float) -> str:
+    return f"{ticks / 1e6:,.1f}M"
+
+
+def times(programs: Json, heat: str, seconds: bool = False) -> Rows:
+    """Each mode's median, and half the range of its runs."""
+
+    def timing(program: Json, mode: str) -> str:
+        runs = [run["time"] for run in program[mode][heat]]
+        form = "{:.4f} s".format if seconds else _mega
+        return f"{form(statistics.median(runs))} ±{form((max(runs) - min(runs)) / 2)}"
+
+    rows = [
+        [
+            "Program",
+            "Unprotected",
+            "Agent off",
+            "Agent on",
+            "Added, off",
+            "Added, on",
+            "Added cost removed",
+        ]
+    ]
+    for name, one in programs.items():
+        if all(one[mode][heat] for mode in MODES):
+            shares = [
+                *(figures.overhead(one, mode, heat) for mode in MODES[1:]),
+                figures.cost_removed(one, heat),
+            ]
+            rows.append([name, *(timing(one, mode) for mode in MODES), *map(_share, shares)])
+    return rows
+
+
+def _goals(results: Json) -> Rows:
+    rows = [["Measure", "Goal", "Reached", "Missed by"]]
+    for goal in figures.goals(results):
+        ends = dict.fromkeys(goal.form.format(end(goal.values.values())) for end in (min, max))
+        misses = "; ".join(f"{name} {goal.form.format(v)}" for name, v in goal.misses().items())
+        rows.append([goal.name, goal.form.format(goal.goal), " to ".join(ends), misses or "-"])
+    return rows
+
+
+def _events(programs: Json) -> Rows:
+    rows = [["Program", "Events, off", "Events, on", "Removed", *CLASSES]]
+    for name, one in programs.items():
+        totals = [median(one, mode, "appliance_events") for mode in MODES[1:]]
+        classes = [sum(median(one, "on", key) for key in keys) for keys in CLASSES.values()]
+        off, on, *rest = (f"{count:,.0f}" for count in [*totals, *classes])
+        rows.append([name, off, on, _share(figures.events_removed(one)), *rest])
+    return rows
+
+
+def per_write(modes: Json, mode: str) -> dict[tuple[int, int], float]:
+    """Ticks added to each write, by entries and changes."""
+    plain = {(cell["entries"], cell["changes"]): cell["ticks"] for cell in modes["unprotected"]}
+    cells = {(cell["entries"], cell["changes"]): cell["ticks"] for cell in modes[mode]}
+    return {key: (ticks - plain[key]) / (key[0] * key[1]) for key, ticks in cells.items()}
+
+
+def _grid(guests: Json) -> Rows:
+    columns = sorted({cell["changes"] for modes in guests.values() for cell in modes["on"]})
+    rows = [["Guest", "Entries", *(f"{changes:,} changes" for changes in columns)]]
+    for guest, modes in guests.items():
+        off, on = per_write(modes, "off"), per_write(modes, "on")
+        for entries in sorted({entries for entries, _ in on}):
+            pairs = (
+                [f"{side[entries, n]:,.0f}" if (entries, n) in side else "-" for side in (off, on)]
+                for n in columns
+            )
+            rows.append([guest, f"{entries:,}", *map(" / ".join, pairs)])
+    return rows
+
+
+def _writes(modes: Json) -> Rows:
+    rows = [["Ticks for each", "Unprotected", "Added, agent off", "Added, agent on"]]
+    for key, title in WRITES.items():
+        plain, off, on = (modes[mode][key] for mode in MODES)
+        rows.append([title, f"{plain:,.0f}", f"{off - plain:,.0f}", f"{on - plain:,.0f}"])
+    return rows
+
+
+def _growth(growth: Json) -> Iterator[tuple[str, Rows]]:
+    yield (
+        "Growth with protected processes",
+        [
+            ["Processes", "Tables watched", "MiB, worker and Xen", "Added to sqlite3's start"],
+            *(
+                [str(r["processes"]), f"{r['tables']:,}", f"{r['mib']:.1f}", _mega(r["added"])]
+                for r in growth["processes"]
+            ),
+        ],
+    )
+    yield (
+        "Growth with mapped memory",
+        [
+            ["MiB touched", "Unprotected", "Added"],
+            *([str(r["mib"]), _mega(r["plain"]), _mega(r["added"])] for r in growth["memory"]),
+        ],
+    )
+    yield (
+        "Growth with guests",
+        [
+            ["Guests", "MiB, all workers", "Added to python3's start"],
+            *([str(r["guests"]), f"{r['mib']:.1f}", _mega(r["added"])] for r in growth["guests"]),
+        ],
+    )
+
+
+def _profiles(profiles: Json) -> Rows:
+    rows = [["Program", *PARTS]]
+    return rows + [
+        [name, *(_mega(one["parts"].get(part, 0)) for part in PARTS)]
+        for name, one in profiles.items()
+    ]
+
+
+def _tables(results: Json) -> Iterator[tuple[str, Rows]]:
+    yield "Goals, with the agent on", _goals(results)
+    for heat in ("warm", "cold"):
+        yield f"Programs, {heat}", times(results.get("programs", {}), heat)
+        yield f"AppTimer, {heat}", times(results.get("apptimer", {}), heat, seconds=True)
+    yield "Events by class, warm, with the agent on", _events(results.get("programs", {}))
+    if "grid" in results:
+        yield "Ticks added to an irrelevant write, agent off / on", _grid(results["grid"])
+        yield "Linux's own irrelevant writes", _writes(results["writes"])
+    if "growth" in results:
+        yield from _growth(results["growth"])
+    yield (
+        "Where the added ticks go, in programs that miss a goal",
+        _profiles(results.get("profiles", {})),
+    )
+
+
+def write(results: Json) -> str:
+    text = "".join(
+        f"### {title}\n\n{markdown(rows)}\n" for title, rows in _tables(results) if rows[1:]
+    )
+    return text + (
+        "" if "apptimer" in results else "Ticks are emulated instructions, not cycles.\n"
+    )

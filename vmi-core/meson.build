@@ -44,20 +44,26 @@ engine = declare_dependency(
   ),
 )
 
-# No Debian release has LibVMI, but its makers' Python wheel carries the C library.
+# No Debian release has LibVMI, but its makers' Python wheel carries the C library. It opens
+# libxenstore.so, which hosts have only with their headers, so an installed one gets a link.
 libvmi = dependency('libvmi', version: '>= 0.15', required: false)
+wheel_folder = ''
 if libvmi.found()
   libvmi = declare_dependency(dependencies: libvmi, compile_args: '-DVESPER_SYSTEM_LIBVMI')
+elif get_option('libvmi') == ''
+  error('LibVMI 0.15 is needed. Install it, or build with ./dev, which fetches it.')
 else
-  wheel_library = get_option('libvmi')
-  if wheel_library == ''
-    error('LibVMI 0.15 is needed. Install it, or build with ./dev, which fetches it.')
-  endif
-  wheel_folder = import('fs').parent(wheel_library)
+  wheel_folder = import('fs').parent(get_option('libvmi'))
   libvmi = declare_dependency(
-    link_args: [wheel_library, '-Wl,--disable-new-dtags,-rpath,' + wheel_folder],
+    link_args: '-Wl,@0@,-rpath-link,@1@'.format(get_option('libvmi'), wheel_folder),
   )
 endif
+# The old kind of search path also serves the libraries that we load.
+search_path = declare_dependency(
+  link_args: '-Wl,--disable-new-dtags,-rpath,' + (
+    get_option('host_package') or wheel_folder == '' ? private_libraries : wheel_folder
+  ),
+)
 
 agent_object = custom_target(
   input: ['agent/image.S', agent_image],
@@ -66,14 +72,14 @@ agent_object = custom_target(
 )
 
 xen_dependencies = [
-  engine, libvmi, dependency('xencontrol'), dependency('xenevtchn'), dependency('xenstore'),
-  dependency('xencall'),
+  engine, libvmi, search_path, dependency('xencontrol'), dependency('xenevtchn'),
+  dependency('xenstore'), dependency('xencall'),
 ]
 xen = declare_dependency(
   dependencies: xen_dependencies,
   link_with: static_library(
     'xen',
-    'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp',
+    'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/appliance.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp',
     'xen/host.cpp', 'xen/memory_file.cpp', 'xen/monitor.cpp', 'xen/notices.cpp',
     'xen/page_sizes.cpp', 'xen/setup.cpp', 'xen/survey.cpp', 'xen/view.cpp',
     'guest/drain.cpp', 'guest/recovery.cpp',
@@ -90,14 +96,17 @@ vesperd = executable(
   'daemon/requests.cpp', 'daemon/supervisor.cpp', 'daemon/ward.cpp', 'daemon/worker.cpp',
   'guest/events.cpp', 'guest/gate.cpp', 'guest/session.cpp',
   'guest/auditor.cpp', 'guest/huge_pages.cpp', 'guest/verify.cpp',
+  install: true,
+  install_dir: get_option('sbindir'),
   dependencies: [xen, cli11],
 )
 
 vesper = executable(
   'vesper',
-  'cli/alerts.cpp', 'cli/client.cpp', 'cli/doctor.cpp', 'cli/inspect.cpp', 'cli/main.cpp',
-  'cli/memory.cpp', 'cli/policy.cpp', 'cli/profile.cpp', 'cli/recover.cpp', 'cli/replay.cpp', 'cli/status.cpp',
-  'cli/suggest.cpp',
+  'cli/alerts.cpp', 'cli/client.cpp', 'cli/detach.cpp', 'cli/doctor.cpp', 'cli/inspect.cpp',
+  'cli/link.cpp', 'cli/main.cpp', 'cli/memory.cpp', 'cli/policy.cpp', 'cli/profile.cpp',
+  'cli/recover.cpp', 'cli/replay.cpp', 'cli/status.cpp', 'cli/suggest.cpp',
+  install: true,
   dependencies: [xen, cli11],
   override_options: ['optimization=1'], # It has no hot path, and this halves its build.
 )

@@ -32,7 +32,7 @@ def install(lab: Lab) -> None:
 
 
 def install_cli(lab: Lab) -> None:
-    put_programs(lab, {"/bin/vesper": BUILD / "vmi-core/vesper"})
+    put_programs(lab, {"/usr/bin/vesper": BUILD / "vmi-core/vesper"})
 
 
 def put_programs(lab: Lab, files: Mapping[str, Path], search: Iterable[Path] = ()) -> None:

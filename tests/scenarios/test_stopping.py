@@ -34,7 +34,7 @@ def warmed(guest):
     guest.lab.dom0.put(
         {
             "/lib/fuse.so": BUILD / "tests/lab/fuse.so",
-            "/bin/vesper": BUILD / "vmi-core/vesper",
+            "/usr/bin/vesper": BUILD / "vmi-core/vesper",
             "/tmp/fuse": bytes(64),
         }
     )
@@ -229,7 +229,7 @@ def test_a_worker_that_stalls_or_is_told_to_stop_is_replaced(machine):
 
 @on("linux", long("windows"))
 def test_a_guest_is_freed_when_no_daemon_is_left(machine):
-    service = (ROOT / "installer/vesperd.service").read_text()
+    service = (ROOT / "installer/host/vesperd.service").read_text()
     (after_stop,) = re.findall("^ExecStopPost=(.*)", service, re.MULTILINE)
     dom0 = machine.lab.dom0
     kill_all = f"kill -STOP $(cat /tmp/pid); kill -KILL {WORKER} $(cat /tmp/pid); sleep 0.5\n"

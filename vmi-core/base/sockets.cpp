@@ -4,10 +4,11 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <linux/memfd.h>
 #include <memory>
 #include <netdb.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 
 #include "base/error.hpp"
@@ -92,7 +93,8 @@ Handle SocketAddress::listen(int type) const {
 
 bool send_message(int socket, std::string_view head, std::string_view body) {
     Envelope envelope({const_cast<char*>(head.data()), head.size()});
-    const Handle file(body.empty() ? -1 : memfd_create("message", MFD_CLOEXEC));
+    // XenServer's C library has no wrapper for this.
+    const Handle file(body.empty() ? -1 : int(syscall(SYS_memfd_create, "message", MFD_CLOEXEC)));
     if (body.empty()) {
         envelope.header.msg_controllen = 0;
     } else if (write(file.get(), body.data(), body.size()) == ssize_t(body.size())) {

@@ -63,7 +63,7 @@ std::string upper_case(std::string_view text) {
 }
 
 bool is_utf8(std::string_view text) {
-    return g_utf8_validate_len(text.data(), text.size(), nullptr) != 0;
+    return g_utf8_validate(text.data(), gssize(text.size()), nullptr) != 0;
 }
 
 std::string printable(std::string_view text) {

@@ -92,4 +92,20 @@ struct RecoverOptions {
 };
 void recover_guests(const RecoverOptions& options);
 
+struct DetachOptions {
+    std::string guest;
+    std::string reason = "maintenance";
+    unsigned timeout = 120;
+    std::vector<std::string> command;
+};
+// Returns the command's exit status.
+int detach_guest(const DetachOptions& options);
+void attach_guest(const DetachOptions& options);
+
+struct LinkOptions {
+    bool check = false;
+    std::string label;
+};
+void link_appliance(const LinkOptions& options);
+
 } // namespace vesper

@@ -106,8 +106,9 @@ std::vector<Check> diagnose_host(const HostSetup& host, Toolstack toolstack) {
     const bool listed = says("VMX: Supported advanced features");
     checks.add("agent", says(" - VM Functions") && says(" - Virtualisation Exceptions"),
                "the CPU has VMFUNC and #VE",
-               listed ? "the CPU lacks VMFUNC or #VE, so protection is the same but slower"
-                      : "Xen's boot messages have been overwritten, so VMFUNC and #VE are unknown",
+               listed
+                   ? "the CPU lacks VMFUNC or #VE, so protection is the same but slower"
+                   : "Xen's boot messages are gone or out of reach, so VMFUNC and #VE are unknown",
                listed ? "use a Broadwell or later CPU"
                       : "see whether `vesper status` has the agent on, or run this again after "
                         "the next boot",

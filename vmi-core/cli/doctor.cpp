@@ -116,7 +116,11 @@ private:
         }
         for (const DomainInfo& domain : host.guests()) {
             const std::string name = host.name_of(domain.id);
-            if (domain.running && policy_.covers(name, domain.uuid)) {
+            if (domain.running && name.empty() && host.in_appliance()) {
+                checks_.push_back({domain.uuid, "link", Result::failure,
+                                   "its keys in XenStore cannot be read",
+                                   "enable and start vesper-link in dom0"});
+            } else if (domain.running && policy_.covers(name, domain.uuid)) {
                 const Patient guest{name, domain.uuid, setup_of(host, domain.id),
                                     journal_of(domain)};
                 const std::vector<Check> found = diagnose_guest(guest, setup, toolstack, monitors);

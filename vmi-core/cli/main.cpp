@@ -15,7 +15,7 @@ constexpr const char* exit_codes = "Exit status: 0 if all is well; 1 if the comm
                                    "a bad command line; 3 if it ran, "
                                    "and found something wrong.";
 
-Finding finding = Finding::good;
+int exit_status = 0;
 
 // A command that calls `action` with its options.
 template <class Options>
@@ -28,7 +28,7 @@ struct Command {
             if constexpr (std::is_void_v<Result>) {
                 action(*options);
             } else {
-                finding = action(*options);
+                exit_status = int(action(*options));
             }
         });
     }
@@ -197,6 +197,32 @@ void add_recover_command(CLI::App& app) {
     command->callback([options] { recover_guests(*options); });
 }
 
+void add_host_commands(CLI::App& app) {
+    constexpr const char* guest_help = "A running guest's name or UUID";
+    const Command detach(app, "detach",
+                         "Have vesperd let a guest go, so that it can be migrated or saved",
+                         detach_guest);
+    detach->add_option("GUEST", detach.options->guest, guest_help)->required();
+    detach->add_option("COMMAND", detach.options->command,
+                       "After --, run this, then attach again and exit with its status");
+    detach->add_option("--reason", detach.options->reason, "For the alert, and `vesper status`")
+        ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; })
+        ->capture_default_str();
+    detach->add_option("--timeout", detach.options->timeout, "Give up after this many seconds")
+        ->capture_default_str();
+
+    const Command attach(app, "attach", "Let vesperd protect a detached guest again", attach_guest);
+    attach->add_option("GUEST", attach.options->guest, guest_help)->required();
+
+    const Command link(app, "link",
+                       "In dom0, give the security VM what it needs of XenStore, until stopped",
+                       link_appliance);
+    link->add_flag("--check", link.options->check, "Only check that this host can run one");
+    link->add_option("--label", link.options->label,
+                     "Also give the VM with this UUID a security VM's label")
+        ->envname("VESPER_APPLIANCE");
+}
+
 int run(int argc, char** argv) {
     CLI::App app("Vesper protects applications in Xen guests, from outside the guest.", "vesper");
     app.set_version_flag("--version", VESPER_VERSION);
@@ -208,6 +234,7 @@ int run(int argc, char** argv) {
     add_profile_commands(app);
     add_inspect_command(app);
     add_recover_command(app);
+    add_host_commands(app);
     try {
         app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
@@ -216,7 +243,7 @@ int run(int argc, char** argv) {
     if (std::fflush(stdout) != 0) {
         throw Error("cannot write the output: {}", std::strerror(errno));
     }
-    return int(finding);
+    return exit_status;
 }
 
 } // namespace

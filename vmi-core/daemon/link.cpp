@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -42,7 +43,14 @@ Link::~Link() {
 
 void Link::become_worker() {
     own_ = dup2(std::exchange(other_, -1), STDERR_FILENO + 1);
-    closefrom(own_ + 1);
+    // XenServer's dom0 has no closefrom(). One of these is the listing's own.
+    const std::vector<std::filesystem::path> open(
+        std::filesystem::directory_iterator("/proc/self/fd"), {});
+    for (const std::filesystem::path& file : open) {
+        if (const int number = std::stoi(file.filename()); number > own_) {
+            close(number);
+        }
+    }
     // Libraries print their complaints, and must not wait for a reader either.
     dup2(own_, STDOUT_FILENO);
     dup2(own_, STDERR_FILENO);

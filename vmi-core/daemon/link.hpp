@@ -20,11 +20,15 @@ struct Vitals {
         detached,
         guest_stopped,
         guest_suspending,
+        held_off, // By `vesper detach`.
         refused,
         failed,
     };
     std::atomic<Phase> phase = Phase::starting;
-    std::array<char, 2048> reason{}; // For the last two.
+    std::array<char, 2048> reason{}; // For the last three.
+    void give_reason(std::string_view text) {
+        reason.at(text.copy(reason.data(), reason.size() - 1)) = 0;
+    }
 
     std::atomic<uint64_t> beats = 0;
     // When protection last held: under this worker or, until it has attached, a dead one.

@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 constexpr auto scan_interval = 250ms;
 // A guest may be given a name that the policy covers, as one is at the end of a migration.
 constexpr auto rename_interval = 1s;
+// For `vesper link` to let a security VM read of a new guest.
+constexpr auto link_patience = 5s;
 
 } // namespace
 
@@ -91,7 +93,13 @@ void Supervisor::scan() {
         const bool wanted = settings_.only ? guest.id == settings_.only && !before : guest.has_run;
         if (wanted && !stopping_ && !wards_.contains(guest.id)) {
             consider(guest, is_new ? before : std::nullopt);
+        } else if (const auto ward = wards_.find(guest.id); ward != wards_.end()) {
+            reconsider(guest, ward->second);
         }
+    }
+    std::erase_if(nameless_, [&](const auto& entry) { return !guests_.contains(entry.first); });
+    if (host_.in_appliance()) {
+        publish_agents();
     }
     std::erase_if(passed_over_, [&](const auto& entry) { return !guests_.contains(entry.first); });
 }
@@ -103,11 +111,53 @@ void Supervisor::consider(const DomainInfo& guest, std::optional<Clock::time_poi
     }
     passed->second = Clock::now();
     const std::string name = host_.name_of(guest.id);
+    if (name.empty() && host_.in_appliance()) {
+        // Without its name we cannot tell that the policy passes it over, so it must be reported.
+        const auto since = nameless_.try_emplace(guest.id, Clock::now()).first->second;
+        if (Clock::now() - since > link_patience) {
+            wards_.try_emplace(guest.id, settings_, output_, guest, guest.uuid, Job::protect,
+                               std::nullopt);
+        }
+        passed->second = {};
+        return;
+    }
+    nameless_.erase(guest.id);
     if (settings_.policy.covers(name, guest.uuid)) {
         wards_.try_emplace(guest.id, settings_, output_, guest, name, Job::protect, appeared);
     } else if (first && JournalFile::abandoned(settings_.state, guest.uuid, guest.id)) {
         wards_.try_emplace(guest.id, settings_, output_, guest, name, Job::only_recover, appeared);
     }
+}
+
+void Supervisor::reconsider(const DomainInfo& guest, Ward& ward) {
+    if (ward.held_off() && host_.detach_reason(guest.id).empty()) {
+        ward.resume();
+    }
+    if (const std::string name = nameless_.contains(guest.id) ? host_.name_of(guest.id) : "";
+        !name.empty()) {
+        nameless_.erase(guest.id);
+        ward.rename(name);
+        settings_.policy.covers(name, guest.uuid) ? ward.resume() : ward.stop();
+    }
+}
+
+// For `vesper-install push-agent`, which can reach only dom0.
+void Supervisor::publish_agents() {
+    std::map<std::string, std::string_view> agents;
+    for (const auto& [domain, ward] : wards_) {
+        agents[ward.name().uuid] = agent_of(ward.status());
+    }
+    for (const auto& [uuid, agent] : published_) {
+        if (!agents.contains(uuid)) {
+            host_.publish(uuid, std::nullopt);
+        }
+    }
+    for (const auto& [uuid, agent] : agents) {
+        if (published_[uuid] != agent) {
+            host_.publish(uuid, agent);
+        }
+    }
+    published_ = std::move(agents);
 }
 
 void Supervisor::save_counters() {

@@ -23,6 +23,8 @@ private:
     void take_signal(int number);
     void scan();
     void consider(const DomainInfo& guest, std::optional<Clock::time_point> appeared);
+    void reconsider(const DomainInfo& guest, Ward& ward);
+    void publish_agents();
     void save_counters();
 
     // requests.cpp
@@ -41,9 +43,11 @@ private:
     std::list<Desk::Call> calls_; // That wait for workers.
     Hits hits_;
     WallTime policy_applied_ = std::chrono::system_clock::now();
-    std::map<uint32_t, DomainInfo> guests_; // By domain, as are the next two.
+    std::map<uint32_t, DomainInfo> guests_; // By domain, as are the next three.
     std::map<uint32_t, Ward> wards_;
     std::map<uint32_t, Clock::time_point> passed_over_;
+    std::map<uint32_t, Clock::time_point> nameless_;
+    std::map<std::string, std::string_view> published_;
     std::optional<Clock::time_point> last_scan_;
     bool counters_wanted_ = false;
     bool stopping_ = false;

@@ -26,6 +26,14 @@ Clock::duration delay_after(unsigned strikes) {
     return std::min<Clock::duration>(1s * (1U << std::min(strikes, 8U)), longest_delay);
 }
 
+// XenServer's C library has no sigabbrev_np().
+std::string name_of_signal(int number) {
+    const std::map<int, const char*> names = {{SIGKILL, "SIGKILL"}, {SIGSEGV, "SIGSEGV"},
+                                              {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},
+                                              {SIGILL, "SIGILL"},   {SIGFPE, "SIGFPE"}};
+    return names.contains(number) ? names.at(number) : fmt::format("signal {}", number);
+}
+
 WallTime wall_time() {
     return std::chrono::system_clock::now();
 }
@@ -142,8 +150,8 @@ void Ward::tick(const DomainInfo* guest) {
     }
     const bool lives = guest != nullptr && (guest->running || guest->suspended || !settings_.only);
     const bool unclean = guest != nullptr && dirty();
-    if (job_ == Job::protect && guest != nullptr && guest->running && now >= next_attach_ &&
-        now >= next_recovery_) {
+    if (job_ == Job::protect && guest != nullptr && guest->running && !held_off_ &&
+        now >= next_attach_ && now >= next_recovery_) {
         start(Job::protect);
     } else if (unclean && recoveries_ < recovery_limit) {
         if (now >= next_recovery_) {
@@ -221,12 +229,15 @@ void Ward::on_exit(const DomainInfo* guest) {
     } else if (died && silent_for_ >= settings_.deadline) {
         lose("its worker stalled", since, true);
     } else if (died && WIFSIGNALED(status)) {
-        lose(fmt::format("its worker ended with SIG{}", sigabbrev_np(WTERMSIG(status))), since,
+        lose("its worker ended with " + name_of_signal(WTERMSIG(status)), since,
              WTERMSIG(status) != SIGKILL);
     } else if (died || vitals.phase == Phase::failed) {
         lose(fmt::format("its worker failed: {}", reason), since, true);
     } else if (vitals.phase == Phase::refused) {
         refuse(reason);
+    } else if (vitals.phase == Phase::held_off) {
+        lose(fmt::format("it is detached until `vesper attach`, for: {}", reason), since, false);
+        held_off_ = true;
     } else if (vitals.phase == Phase::guest_suspending) {
         lose("it is being saved or shut down", since, false);
         next_attach_ = Clock::now() + suspend_patience;
@@ -312,6 +323,16 @@ void Ward::request(int signal) {
 
 bool Ward::awaiting_reply() const {
     return link_ && served_before_request_ == link_->vitals().requests_served.load();
+}
+
+void Ward::resume() {
+    held_off_ = false;
+    next_attach_ = Clock::now();
+}
+
+void Ward::rename(std::string name) {
+    name_.name = std::move(name);
+    news_ = true;
 }
 
 void Ward::stop() {

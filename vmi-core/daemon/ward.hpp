@@ -26,6 +26,10 @@ public:
     void request(int signal);
     bool awaiting_reply() const;
     void stop();
+    // It has been detached on request, and starts no worker before resume().
+    bool held_off() const { return held_off_; }
+    void resume();
+    void rename(std::string name);
     // Has the worker bring status() up to date.
     void ask_for_report();
     bool owes_report() const { return protecting_ && owes_report_; }
@@ -86,6 +90,7 @@ private:
     unsigned strikes_ = 0;
     unsigned recoveries_ = 0; // In a row.
     uint64_t restarts_ = 0;
+    bool held_off_ = false;
     bool finished_ = false;
     bool failed_ = false;
     bool news_ = false;

@@ -93,6 +93,7 @@ Phase Worker::run(Job job) {
         return Phase::detached;
     }
     if (!inherited) {
+        domain_.require_not_detached();
         if (settings_.enable_altp2m) {
             domain_.enable_altp2m();
         }
@@ -196,6 +197,10 @@ std::optional<Phase> Worker::wait(Session* session) {
         if (suspending) {
             return Phase::guest_suspending;
         }
+        if (const std::string reason = host_.detach_reason(domain_.id()); !reason.empty()) {
+            vitals_.give_reason(reason);
+            return Phase::held_off;
+        }
     }
     if (session != nullptr && waits[1].revents != 0) {
         session->serve();
@@ -292,8 +297,11 @@ void work(Settings& settings, const DomainInfo& guest, Job job, Link& link) {
     Vitals& vitals = link.vitals();
     try {
         vitals.phase = Worker(settings, guest, link).run(job);
+    } catch (const Detached& why) {
+        vitals.give_reason(why.what());
+        vitals.phase = Phase::held_off;
     } catch (const std::exception& error) {
-        std::string_view(error.what()).copy(vitals.reason.data(), vitals.reason.size() - 1);
+        vitals.give_reason(error.what());
         vitals.phase = vitals.phase == Phase::protecting ? Phase::failed : Phase::refused;
     }
 }

@@ -27,6 +27,13 @@ std::unique_ptr<System> find_system_in(const Domain& domain, Profiles& profiles,
     }
 }
 
+// `vesper detach` makes its request and then waits for the ring to close. We look once the ring is
+// open, so one of us sees the other.
+const Domain& unless_detached(const Domain& domain) {
+    domain.require_not_detached();
+    return domain;
+}
+
 TableFilter* filter_of(const std::unique_ptr<Agent>& agent) {
     return agent ? &agent->tables() : nullptr;
 }
@@ -40,8 +47,8 @@ Lease::MakeView hidden_view(Altp2m& altp2m) {
 Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy,
                  Profiles& profiles, AlertLog& alerts, bool use_agent)
     : domain_(domain), alerts_(alerts), memory_(memory), pause_(std::in_place, domain),
-      system_(find_system_in(domain, profiles, memory_)), monitor_(domain), annex_(domain, memory_),
-      altp2m_(domain),
+      system_(find_system_in(domain, profiles, memory_)), monitor_(domain),
+      annex_(unless_detached(domain), memory_), altp2m_(domain),
       agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_) : nullptr),
       rights_(altp2m_.guest_view()), mirror_(memory_, rights_, filter_of(agent_)),
       writer_(memory_, mirror_, filter_of(agent_), domain.journal()),

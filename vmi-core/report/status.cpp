@@ -87,8 +87,13 @@ std::string to_json(const HugePages& pages) {
                     {"all", describe(pages.all)}});
 }
 
+std::string_view agent_of(const GuestStatus& guest) {
+    constexpr Names<4> names = {"off", "on", "no_driver", "unavailable"};
+    return names.at(guest.state != GuestState::unprotected ? size_t(guest.counters.agent_state)
+                                                           : 0);
+}
+
 std::string to_json(const HostStatus& host) {
-    constexpr Names<4> agent_names = {"off", "on", "no_driver", "unavailable"};
     Json json = {{"version", VESPER_VERSION},
                  {"policy", host.policy},
                  {"policy_applied", timestamp_of(host.policy_applied)},
@@ -98,7 +103,6 @@ std::string to_json(const HostStatus& host) {
                  {"guests", Json::array()},
                  {"exception_hits", Json::object()}};
     for (const GuestStatus& guest : host.guests) {
-        const bool attached = guest.state != GuestState::unprotected;
         json["guests"].push_back(
             {{"name", guest.name},
              {"uuid", guest.uuid},
@@ -106,7 +110,7 @@ std::string to_json(const HostStatus& host) {
              {"policy_current", guest.policy_current},
              {"state", guest_state_names.at(size_t(guest.state))},
              {"reason", guest.reason},
-             {"agent", agent_names.at(attached ? size_t(guest.counters.agent_state) : 0)},
+             {"agent", agent_of(guest)},
              {"rates",
               {{"exits", guest.rates.exits},
                {"filtered", guest.rates.filtered},

@@ -46,6 +46,8 @@ struct GuestStatus {
     std::string processes; // As to_json() gives them. Empty if its worker has not said.
 };
 
+std::string_view agent_of(const GuestStatus& guest);
+
 struct ExceptionStatus {
     std::string reason;
     uint64_t hits = 0;

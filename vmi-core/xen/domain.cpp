@@ -37,6 +37,11 @@ Domain::Domain(const Host& host, const DomainInfo& guest)
     if ((info.flags & XEN_DOMINF_dying) != 0) {
         throw Error("guest {}: it has stopped", name_);
     }
+    if (host.in_appliance() && name_.empty()) {
+        throw Error("guest {}: its keys in XenStore cannot be read; run `systemctl enable "
+                    "vesper-link` and `systemctl start vesper-link` in dom0",
+                    uuid_);
+    }
     if ((info.flags & XEN_DOMINF_hvm_guest) == 0 || (info.flags & XEN_DOMINF_hap) == 0) {
         throw Error("guest {}: it does not use EPT; set type=\"hvm\" or type=\"pvh\" in its config "
                     "and restart it",
@@ -111,6 +116,12 @@ void Domain::require_no_monitor() const {
         throw Error("guest {}: another monitor is using its altp2m views; stop that monitor, or "
                     "restart the guest if it has died",
                     name_);
+    }
+}
+
+void Domain::require_not_detached() const {
+    if (const std::string reason = host_.detach_reason(id_); !reason.empty()) {
+        throw Detached("{}", reason);
     }
 }
 

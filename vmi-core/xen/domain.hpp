@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/journal.hpp"
 #include "xen/host.hpp"
 #include "xen/machine.hpp"
@@ -13,6 +14,11 @@
 namespace vesper {
 
 class RightsCalls;
+
+// `vesper detach` has asked that the guest be left alone. The message is its reason.
+struct Detached : Error {
+    using Error::Error;
+};
 
 // A running guest. Opening one changes nothing in it.
 class Domain {
@@ -27,6 +33,7 @@ public:
     // Throws unless Xen will let us protect it.
     void require_altp2m() const;
     void require_no_monitor() const;
+    void require_not_detached() const;
 
     const std::string& name() const { return name_; }
     const std::string& uuid() const { return uuid_; }

@@ -29,6 +29,12 @@ Host::Host()
     if (!xc_ || !store_) {
         throw Error("cannot reach Xen; run this as root in dom0");
     }
+    in_appliance_ = read("domid").value_or("0") != "0";
+    // To a VM with no rights, Xen lists no guests and gives no error.
+    if (xc_physinfo_t machine{}; in_appliance_ && xc_physinfo(xc(), &machine) < 0) {
+        throw Error("Xen gives this VM no rights over guests; run this in dom0, or in a VM with "
+                    "the FLASK label vesper_t");
+    }
 }
 
 std::vector<DomainInfo> Host::guests() const {
@@ -43,13 +49,13 @@ std::vector<DomainInfo> Host::guests() const {
         for (const xc_domaininfo_t& info : std::span(batch).first(count)) {
             const auto state = info.flags & (XEN_DOMINF_dying | XEN_DOMINF_shutdown);
             const auto reason = info.flags >> XEN_DOMINF_shutdownshift & XEN_DOMINF_shutdownmask;
-            all.push_back(
-                {.id = info.domain,
-                 .uuid = uuid_of(info),
-                 .dying = (state & XEN_DOMINF_dying) != 0,
-                 .running = state == 0,
-                 .has_run = info.cpu_time != 0,
-                 .suspended = state == XEN_DOMINF_shutdown && reason == SHUTDOWN_suspend});
+            all.push_back({.id = info.domain,
+                           .uuid = uuid_of(info),
+                           .dying = (state & XEN_DOMINF_dying) != 0,
+                           .running = state == 0,
+                           .has_run = info.cpu_time != 0,
+                           .suspended = state == XEN_DOMINF_shutdown && reason == SHUTDOWN_suspend,
+                           .label = info.ssidref});
         }
     }
     return all;
@@ -64,8 +70,29 @@ DomainInfo Host::find(const std::string& name) const {
     throw Error("no running guest is called {:?}; `xl list` shows their names", name);
 }
 
+void Host::set_detach_reason(uint32_t id, const std::string& reason) const {
+    if (read(id, "name") && !xs_write(store(), XBT_NULL, path_of(id, detach_key).c_str(),
+                                      reason.data(), reason.size())) {
+        throw Error("cannot write to XenStore ({}); run this as root in dom0",
+                    std::strerror(errno));
+    }
+}
+
+void Host::publish(const std::string& key, std::optional<std::string_view> value) const {
+    const std::string path = "data/vesper/" + key;
+    value ? xs_write(store(), XBT_NULL, path.c_str(), value->data(), value->size())
+          : xs_rm(store(), XBT_NULL, path.c_str());
+}
+
+std::string Host::path_of(uint32_t id, std::string_view key) {
+    return fmt::format("/local/domain/{}/{}", id, key);
+}
+
 std::optional<std::string> Host::read(uint32_t id, std::string_view key) const {
-    const std::string path = fmt::format("/local/domain/{}/{}", id, key);
+    return read(path_of(id, key));
+}
+
+std::optional<std::string> Host::read(const std::string& path) const {
     const std::unique_ptr<char, void (*)(void*)> value(
         static_cast<char*>(xs_read(store(), XBT_NULL, path.c_str(), nullptr)), std::free);
     return value ? std::optional<std::string>(value.get()) : std::nullopt;

@@ -19,7 +19,12 @@ struct DomainInfo {
     bool running = false;   // Not shut down or dying. It may be paused.
     bool has_run = false;   // Until then, the toolstack may still be building or restoring it.
     bool suspended = false; // It is being saved, and may yet go on.
+    uint32_t label = 0;     // Under FLASK.
 };
+
+// In a guest's part of XenStore, where only dom0 can write. Unless it is empty, it says why the
+// guest is to be left alone. It goes when the domain does.
+constexpr const char* detach_key = "vesper-detach";
 
 // This host's Xen.
 class Host {
@@ -32,15 +37,28 @@ public:
     // The running guest with this name or UUID.
     DomainInfo find(const std::string& name) const;
 
+    std::string detach_reason(uint32_t id) const { return read(id, detach_key).value_or(""); }
+    // Does nothing if the domain has gone.
+    void set_detach_reason(uint32_t id, const std::string& reason) const;
+
+    // Whether we are in a security VM, and not in dom0.
+    bool in_appliance() const { return in_appliance_; }
+    // Tells dom0 something, under data/vesper in our own part of XenStore. No value removes it.
+    void publish(const std::string& key, std::optional<std::string_view> value) const;
+
     // For the rest of this folder.
+    static std::string path_of(uint32_t id, std::string_view key);
     xc_interface_core* xc() const { return xc_.get(); }
     xs_handle* store() const { return store_.get(); }
     // One of a guest's keys in XenStore.
     std::optional<std::string> read(uint32_t id, std::string_view key) const;
 
 private:
+    std::optional<std::string> read(const std::string& path) const;
+
     std::unique_ptr<xc_interface_core, int (*)(xc_interface_core*)> xc_;
     std::unique_ptr<xs_handle, void (*)(xs_handle*)> store_;
+    bool in_appliance_ = false;
 };
 
 } // namespace vesper

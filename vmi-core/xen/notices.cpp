@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include <fmt/core.h>
-
 #include "xen/libxc.hpp"
 
 namespace vesper {
@@ -15,9 +13,11 @@ constexpr const char* request_key = "control/shutdown";
 
 Notices::Notices(const Domain& domain) : domain_(domain) {
     xs_handle* store = domain.host().store();
-    const std::string path = fmt::format("/local/domain/{}/{}", domain.id(), request_key);
+    const auto watch = [&](const char* key) {
+        return xs_watch(store, Host::path_of(domain.id(), key).c_str(), key);
+    };
     const bool watching =
-        xs_watch(store, path.c_str(), request_key) && xs_watch(store, "@releaseDomain", "");
+        watch(request_key) && watch(detach_key) && xs_watch(store, "@releaseDomain", "");
     domain.check(watching ? descriptor() : -1, "watch it in XenStore");
 }
 

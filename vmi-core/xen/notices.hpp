@@ -9,7 +9,8 @@ class Notices {
 public:
     explicit Notices(const Domain& domain);
 
-    // Readable when the guest has been asked to suspend or shut down, or some guest has stopped.
+    // Readable when the guest has been asked to suspend or shut down, we are asked to detach, or
+    // some guest has stopped.
     int descriptor() const;
     // Clears that signal. Returns true if the guest may be about to be saved.
     bool suspending();

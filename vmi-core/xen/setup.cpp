@@ -57,6 +57,11 @@ GuestSetup setup_of(const Host& host, uint32_t domain) {
     // Xen tells of rights, even the default ones asked for here, only while there is a ring.
     xenmem_access_t access{};
     setup.ring_in_use = xc_get_mem_access(host.xc(), domain, ~uint64_t{0}, &access) == 0;
+    if (!setup.ring_in_use && (errno == EPERM || errno == EACCES)) {
+        throw Error("Xen's FLASK policy keeps us from domain {}; add Vesper's module to it, and "
+                    "label the guest domU_t",
+                    domain);
+    }
     uint64_t promised = 0;
     xc_domain_get_pod_target(host.xc(), domain, nullptr, nullptr, &promised);
     setup.populates_on_demand = promised != 0;

@@ -1,0 +1,49 @@
+"""Letting a guest go so that it can be moved, and taking it up again."""
+
+from lab import daemon
+from lab.host import ROOT
+from lab.machine import GUEST
+from lab.xen import Probe
+from scenarios.harness import kernel_complaints
+from scenarios.test_fleet import actions, attack_linux, protects, settle, start
+
+HOOK = "/etc/xapi.d/vm-pre-migrate/50vesper"
+XE = b"#!/bin/sh\ncat /tmp/operations\n"
+
+
+def test_a_migration_that_fails_and_one_that_works(lab):
+    daemon.install_cli(lab)
+    lab.dom0.put({HOOK: ROOT / "installer/host/xapi-hook", "/bin/xe": XE})
+    probe, vesperd = Probe(lab, GUEST), start(lab)
+    uuid = settle(lab, vesperd, protects(GUEST))[GUEST]["uuid"]
+
+    # As xenopsd calls it. It returns only once Xen has nothing of ours.
+    lab.dom0.check(
+        "chmod +x /bin/xe; echo 'OpaqueRef:1: pool_migrate' > /tmp/operations\n"
+        f"{HOOK} -vmuuid {uuid} -reason source -vmdomid {probe.domain}"
+    )
+    assert (probe.state()["ring"], probe.state()["views"]) == (0, 0)
+    # The request outlasts vesperd, and a time in which xapi does not answer.
+    vesperd.stop()
+    vesperd = start(lab)
+    lab.dom0.check("rm /tmp/operations; sleep 2")
+    settle(lab, vesperd, lambda guests: guests[GUEST]["reason"].endswith("for: a migration"))
+    assert attack_linux(lab) == "effect"
+    lab.dom0.check(": > /tmp/operations")
+    settle(lab, vesperd, protects(GUEST))
+    assert actions(vesperd) == ["degraded", "resumed"]
+
+    refused = lab.dom0.run(f"{HOOK} -vmuuid nobody -reason source")
+    assert (refused.status, "no running guest" in refused.text) == (2, True)
+
+    assert lab.dom0.run(f"vesper detach {GUEST} -- sh -c 'exit 7'").status == 7
+    settle(lab, vesperd, protects(GUEST))
+    assert actions(vesperd) == ["degraded", "resumed"]
+
+    lab.guest.check("mkfifo /tmp/go; WAIT_AT=/tmp/go /work/block/standin exploit heap > /tmp/out &")
+    lab.dom0.check(f"vesper detach {GUEST} -- xl migrate -s '' {GUEST} 'xl migrate-receive'")
+    assert Probe(lab, GUEST).domain != probe.domain
+    settle(lab, vesperd, protects(GUEST))
+    assert lab.guest.check("echo > /tmp/go; sleep 1; head -n 1 /tmp/out") == "no effect\n"
+    assert kernel_complaints(lab) == []
+    vesperd.stop()

@@ -2,7 +2,7 @@ project(
   'vesper', 'c', 'cpp',
   version: '0.3.0',
   license: 'MIT',
-  meson_version: '>= 1.0',
+  meson_version: '>= 0.61', # The last that runs on XenServer's Python.
   default_options: [
     'c_std=gnu11', 'cpp_std=gnu++20', 'warning_level=2', 'werror=true', 'optimization=2',
     'debug=false',
@@ -29,11 +29,21 @@ if sanitized
   # At a random address, a program may land in the part that Clang 14's ASan needs for itself.
   add_project_link_arguments('-no-pie', language: 'cpp')
   engine_options = {'cpp_args': '-fsanitize=fuzzer-no-link', 'cpp_pch': 'pch/engine.hpp', 'pic': false}
+else
+  # What is tested is what is shipped, so this is not left to the packages.
+  add_project_arguments(
+    '-fstack-protector-strong', '-fstack-clash-protection', '-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2',
+    language: 'cpp',
+  )
+  add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'cpp')
 endif
+private_libraries = get_option('prefix') / 'lib/vesper'
 
 subdir('agent-driver/core')
-subdir('agent-driver/windows')
 subdir('policies')
 subdir('vmi-core')
 subdir('installer')
-subdir('tests')
+if not get_option('host_package')
+  subdir('agent-driver/windows')
+  subdir('tests')
+endif

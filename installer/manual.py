@@ -1,4 +1,7 @@
-"""manual.py PROGRAM PAGE: writes a program's man page from its --help, so the two always agree."""
+"""manual.py PROGRAM PAGE: writes a program's man page from its --help, so the two always agree.
+
+It runs under Python 3.6, which is what XenServer has.
+"""
 
 import re
 import subprocess
@@ -26,10 +29,10 @@ def roff(text: str) -> str:
 
 
 def output_of(*command: str) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return subprocess.check_output(command).decode()
 
 
-def describe(command: list[str]) -> Iterator[str]:
+def describe(command: "list[str]") -> "Iterator[str]":
     text = output_of(*command, "--help")
     summary, rest = text.split("Usage: ", 1)
     options, _, subcommands = rest.partition("\nSubcommands:")

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from lab import packages
+
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the long version of each test")
@@ -10,6 +12,12 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def soak(request):
     return request.config.getoption("--soak")
+
+
+@pytest.fixture(scope="session")
+def dist():
+    """All that `./dev dist` builds."""
+    return packages.build()
 
 
 def pytest_collection_modifyitems(config, items):

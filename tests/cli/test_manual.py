@@ -16,7 +16,7 @@ def complete(*words):
         '_vesper "$1" "${!#}"; echo "${COMPREPLY[@]}"'
     )
     return subprocess.check_output(
-        ["bash", "-c", script, ROOT / "installer/vesper.bash", *words], text=True
+        ["bash", "-c", script, ROOT / "installer/host/vesper.bash", *words], text=True
     ).split()
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lab import debian
+from dist import apt
 from lab.host import FILES, cached, run
 
 PATCHES = tuple(
@@ -51,7 +51,7 @@ def build() -> Path:
     def make(folder: Path) -> None:
         with TemporaryDirectory(dir=folder) as name:
             source = Path(name)
-            debian.fetch_source("bochs", "trixie", source)
+            apt.fetch_source("trixie", source, "bochs")
             archive = next(source.glob("bochs_3.0*.orig.tar.xz"))
             run("tar", "-xf", archive, "--strip-components=1", cwd=source)
             for patch in PATCHES:

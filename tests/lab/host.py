@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import os
 import re
 import shutil
 import signal
@@ -15,25 +14,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-ROOT = Path(__file__).resolve().parents[2]
+from dist.common import ROOT, run
+from dist.common import BuildError as LabError
+
+__all__ = ["ROOT", "LabError", "run"]
+
 FILES = Path(__file__).with_name("files")
 BUILD = ROOT / "build" / "meson"
 CACHE = ROOT / "build" / "lab"
-
-
-class LabError(Exception):
-    """The lab could not do what was asked. The message says why."""
-
-
-def run(*command: str | Path, cwd: Path | None = None, stdin: bytes = b"") -> bytes:
-    """Run a tool and return what it printed."""
-    # Debian keeps mke2fs and ldconfig off an ordinary user's path.
-    env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin", "LC_ALL": "C"}
-    done = subprocess.run(command, cwd=cwd, env=env, input=stdin, capture_output=True, check=False)
-    if done.returncode:
-        tail = (done.stdout + done.stderr)[-4000:].decode(errors="replace")
-        raise LabError(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{tail}")
-    return done.stdout
 
 
 @contextmanager

@@ -65,6 +65,8 @@ class Model:
     host_megabytes: int = 2048
     dom0_files: Path | None = None  # A tar file, in a folder from `cached`.
     guest_files: Path | None = None  # The same.
+    disc: Path | None = None  # To boot from, in place of the usual one.
+    disk_megabytes: int = 0  # If the guest's disk is to be larger than its file system.
 
     @staticmethod
     def pvh(vcpus: int) -> "Model":
@@ -97,7 +99,7 @@ class Lab:
         self._failure: str | None = None
         self.dom0 = Mailbox("dom0", folder / DISKS[0], self)
         self.guest = Mailbox("the guest", folder / DISKS[2], self)
-        (folder / "boot.iso").symlink_to(parts.disc)
+        (folder / "boot.iso").symlink_to(model.disc or parts.disc)
         # Two emulated CPUs are slower than one, so only a guest that can use them gets them.
         cpus = min(model.vcpus, 2)
         self._bochs = bochs.start(parts.emulator, folder, DISKS, cpus, model.host_megabytes, probe)
@@ -170,6 +172,7 @@ def booted(parts: Parts, model: Model) -> Path:
 
     def make(folder: Path) -> None:
         _copy(parts.root_image, folder / DISKS[1])
+        run("truncate", f"--size=>{model.disk_megabytes}M", folder / DISKS[1])
         lab = Lab(parts, folder, model)
         try:
             lab.boot_guest()
@@ -177,7 +180,8 @@ def booted(parts: Parts, model: Model) -> Path:
         finally:
             lab.power_off()
 
-    built = (parts.emulator, parts.disc, parts.root_image, model.dom0_files, model.guest_files)
+    disc = model.disc or parts.disc
+    built = (parts.emulator, disc, parts.root_image, model.dom0_files, model.guest_files)
     inputs = [
         *(GUEST_CONFIG, bochs.SETTINGS, model.config, model.host_megabytes),
         bochs.SMP_SETTINGS * (model.vcpus > 1),

@@ -42,12 +42,13 @@ class Machine(Protocol):
 
 
 class Mailbox:
-    def __init__(self, name: str, disk: Path, machine: Machine) -> None:
+    def __init__(self, name: str, disk: Path, machine: Machine, start: int = 0) -> None:
         self._name = name
         self._disk = disk
         self._machine = machine
+        self._start = start
         with disk.open("ab") as file:
-            file.truncate(2 * REPLY)
+            file.truncate(max(file.tell(), start + 2 * REPLY))
 
     def run(self, script: str, stdin: bytes = b"", timeout: float = PATIENCE) -> Result:
         code = os.fsencode(script)
@@ -56,15 +57,16 @@ class Mailbox:
         deadline = time.monotonic() + timeout
         with self._disk.open("r+b", buffering=0) as file, self._machine.running():
             disk = file.fileno()
-            request = HEADER.unpack(os.pread(disk, HEADER.size, 0))[0] + 1
-            os.pwrite(disk, code, BLOCK)
-            os.pwrite(disk, stdin, BLOCK + _padded(len(code)))
-            os.pwrite(disk, HEADER.pack(request, 0, len(code), len(stdin)), 0)
+            ask, reply = self._start, self._start + REPLY
+            request = HEADER.unpack(os.pread(disk, HEADER.size, ask))[0] + 1
+            os.pwrite(disk, code, ask + BLOCK)
+            os.pwrite(disk, stdin, ask + BLOCK + _padded(len(code)))
+            os.pwrite(disk, HEADER.pack(request, 0, len(code), len(stdin)), ask)
             while True:
-                sequence, status, out, err = HEADER.unpack(os.pread(disk, HEADER.size, REPLY))
+                sequence, status, out, err = HEADER.unpack(os.pread(disk, HEADER.size, reply))
                 if sequence == request:
-                    stdout = os.pread(disk, out, REPLY + BLOCK)
-                    return Result(status, stdout, os.pread(disk, err, REPLY + BLOCK + _padded(out)))
+                    stdout = os.pread(disk, out, reply + BLOCK)
+                    return Result(status, stdout, os.pread(disk, err, reply + BLOCK + _padded(out)))
                 late = time.monotonic() > deadline
                 self._machine.watch(
                     f"{self._name} hung for {timeout:.0f} s on: {script}" if late else None

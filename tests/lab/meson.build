@@ -5,6 +5,10 @@ lab_tools = [
     'xen-probe', 'xen_probe.c',
     c_args: '-D__XEN_TOOLS__', dependencies: dependency('xencontrol'),
   ),
+  executable(
+    'flask-probe', 'flask_probe.c',
+    c_args: '-D__XEN_TOOLS__', dependencies: dependency('xencontrol'),
+  ),
   shared_module(
     'fuse', 'fuse.cpp', name_prefix: '', include_directories: include_directories('../../vmi-core'),
   ),

@@ -4,13 +4,13 @@ from lab.machine import SHARED_VCPUS, set_online
 from scenarios.harness import kernel_complaints, prepared_lab, protected
 from scenarios.windows import MODES, bare_host, protected_windows
 
-SHARED = ("wine", "guest", "windows", "machine", "smp")
+SHARED = ("dist", "wine", "guest", "windows", "machine", "smp")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "scenarios":
+        if item.path.parent.name == "scenarios" or "dist" in item.fixturenames:
             item.add_marker(pytest.mark.lab)
         # Tests that share a machine go to one worker.
         if name := next((name for name in SHARED if name in item.fixturenames), None):

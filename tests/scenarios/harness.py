@@ -46,6 +46,10 @@ class Protected:
 
 def prepare(lab):
     daemon.install(lab)
+    prepare_guest(lab)
+
+
+def prepare_guest(lab):
     programs.install(lab, FOLDERS)
     programs.start_swap(lab)
     # Linux turns these off in a guest as small as ours.

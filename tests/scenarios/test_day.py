@@ -35,7 +35,10 @@ def install_tools(lab):
     daemon.put_programs(lab, programs, search=[root / tools.LIBRARIES])
     daemon.install_cli(lab)
     lab.dom0.put(
-        {"/etc/rsyslog.conf": RSYSLOG.encode(), "/tmp/rotate": ROOT / "installer/vesper.logrotate"}
+        {
+            "/etc/rsyslog.conf": RSYSLOG.encode(),
+            "/tmp/rotate": ROOT / "installer/host/vesper.logrotate",
+        }
     )
     lab.dom0.check(
         "ifconfig lo up; mkdir -p /var/log/vesper; echo root:x:0:0::/:/bin/sh > /etc/passwd"

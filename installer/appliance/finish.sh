@@ -1,0 +1,28 @@
+#!/bin/sh
+# Turns a fresh Debian with Vesper's package into the appliance. /data becomes its second disk.
+set -eu
+
+mv /boot/vmlinuz-* /boot/vmlinuz
+mv /boot/initrd.img-* /boot/initrd
+rm -f /vmlinuz* /initrd.img*
+
+# Nothing of the machine that built it, and nothing that two appliances must not share.
+echo vesper-appliance >/etc/hostname
+: >/etc/machine-id
+: >/etc/apt/sources.list
+ln -sf /run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
+rm -f /etc/ssh/ssh_host_* /var/lib/dbus/machine-id
+find /var/log -type f -delete
+
+systemctl enable vesperd systemd-networkd systemd-resolved
+# Its packages are upgraded by replacing the disk, and it has no screen.
+systemctl mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer \
+    e2scrub_reap.service getty@tty1.service getty-static.service systemd-logind.service
+
+mv /etc/default/vesperd /etc/vesper/options
+ln -s /etc/vesper/options /etc/default/vesperd
+for place in /etc/vesper:vesper /var/lib/vesper:lib /var/log:log /var/lib/logrotate:rotation /root:home; do
+    mv "${place%:*}" "/data/${place#*:}"
+    mkdir "${place%:*}"
+done
+chown -R 0:0 /data/network /data/vesper

@@ -1,0 +1,1 @@
+"""Builds everything that users install. `./dev dist` runs it."""

@@ -1,0 +1,70 @@
+"""./dev dist: builds every package into one folder, with checksums."""
+
+import argparse
+import hashlib
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dist import agent, appliance, deb, rpm
+from dist.common import ROOT, BuildError, epoch, run, version
+
+DRIVER = ROOT / "build/meson/agent-driver/windows/vesper.sys"
+SUMS = "SHA256SUMS"
+
+
+def pool_installer(out: Path) -> list[Path]:
+    with TemporaryDirectory() as name:  # pip builds inside the folder that it is given.
+        copy = shutil.copytree(ROOT / "installer/pool", Path(name) / "pool")
+        pip = (sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", out, copy)
+        run(*pip, env={"SOURCE_DATE_EPOCH": str(epoch())})
+    return list(out.glob("*.whl"))
+
+
+def build(parts: list[str], signing: agent.Signing | None, out: Path) -> None:
+    steps: dict[str, Callable[[], object]] = {
+        "agent": lambda: agent.build(DRIVER, version(), signing, out),
+        "installer": lambda: pool_installer(out),
+        "rpm": lambda: rpm.build(out),
+        "deb": lambda: deb.build(out),
+        "appliance": lambda: appliance.build(next(out.glob("*.deb")), out),
+    }
+    for part, step in steps.items():
+        if part in parts or (part == "deb" and "appliance" in parts):
+            print(f"dist: building the {part}", file=sys.stderr)
+            step()
+
+
+def publish(built: Path, out: Path) -> None:
+    """Move new files in, and add them to the checksums of those that are still there."""
+    out.mkdir(parents=True, exist_ok=True)
+    lines = (out / SUMS).read_text().splitlines() if (out / SUMS).exists() else []
+    sums = {name: digest for digest, name in (line.split("  ", 1) for line in lines)}
+    for path in sorted(built.iterdir()):
+        with path.open("rb") as file:
+            sums[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+        print(shutil.move(path, out / path.name))
+    kept = sorted(name for name in sums if (out / name).exists())
+    (out / SUMS).write_text("".join(f"{sums[name]}  {name}\n" for name in kept))
+
+
+def main() -> None:
+    parts = ["agent", "installer", "rpm", "deb", "appliance"]
+    parser = argparse.ArgumentParser(prog="./dev dist", description="Build what users install.")
+    parser.add_argument("--out", type=Path, default=ROOT / "dist", help="default: dist/")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="build only these")
+    agent.add_arguments(parser)
+    options = parser.parse_args()
+    try:
+        signing = agent.Signing.from_arguments(options)
+        with TemporaryDirectory() as scratch:
+            build(options.only, signing, Path(scratch))
+            publish(Path(scratch), options.out)
+    except (BuildError, OSError) as error:
+        sys.exit(f"dist: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""What the host packages are built from: our own source, and LibVMI."""
+
+import sys
+from pathlib import Path
+
+from dist.common import ROOT, epoch, run, version
+
+PARTS = (
+    *("CHANGELOG.md", "LICENSE", "README.md", "meson.build", "meson_options.txt"),
+    *("agent-driver/core", "docs", "policies", "sdk", "vmi-core"),
+    *("installer/host", "installer/manual.py", "installer/meson.build", "installer/rpm"),
+)
+LIBVMI = "libvmi==3.7.1"
+
+
+def archive(folder: Path) -> Path:
+    """The same bytes from any checkout of the same files."""
+    name = f"vesper-{version()}"
+    path = folder / f"{name}.tar.gz"
+    run(
+        *("tar", "-czf", path, "-C", ROOT, f"--transform=s,^,{name}/,", "--exclude=__pycache__"),
+        *("--sort=name", f"--mtime=@{epoch()}", "--owner=0", "--group=0", "--numeric-owner"),
+        *("--mode=u+w,go-w,a+rX", *PARTS),
+    )
+    return path
+
+
+def from_pypi(requirement: str, folder: Path, *options: str) -> Path:
+    run(sys.executable, "-m", "pip", "download", "--no-deps", "-d", folder, *options, requirement)
+    return next(folder.glob(requirement.replace("==", "-") + "[-.]*"))
+
+
+def libvmi(folder: Path) -> Path:
+    """Its makers' wheel, which carries the C library."""
+    return from_pypi(LIBVMI, folder, "--only-binary", ":all:")

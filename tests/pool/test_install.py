@@ -10,6 +10,9 @@ from vesper_install import boot
 
 def test_each_host_gets_the_mode_that_it_allows(world):
     world.two.allow_security_vm()
+    before = world.state()
+    assert "two: import vesper-appliance" in world.run("install", "--dry-run").text
+    assert world.state() == before
     world.run("install")
     assert (world.one.services(), world.two.services()) == (["vesperd"], ["vesper-link"])
 

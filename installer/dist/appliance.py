@@ -10,10 +10,6 @@ from dist import apt, xva
 from dist.common import ROOT, epoch, run, version
 
 FILES = ROOT / "installer/appliance"
-PACKAGES = (
-    *("systemd", "systemd-sysv", "systemd-resolved", "udev", "kmod", "dbus", "e2fsprogs"),
-    *("linux-image-amd64", "tiny-initramfs", "iproute2", "logrotate", "nano", "openssh-server"),
-)
 MODULES = (
     *("drivers/xen/xen-privcmd.ko", "drivers/xen/xen-evtchn.ko", "drivers/block/xen-blkfront.ko"),
     *("drivers/net/xen-netfront.ko", "fs/ext4/*", "fs/jbd2/*", "fs/mbcache.ko", "fs/autofs/*"),
@@ -38,16 +34,15 @@ mke2fs -q -t ext4 -b 4096 -L vesper-system -O ^has_journal -m 0 -d root "$0/syst
 
 
 def _install(deb: Path, tar: Path) -> None:
+    files = tar.with_name("files.tar")
+    run("tar", "-cf", files, "--owner=0", "--group=0", "--mode=u=rwX,go=rX", "-C", FILES / "root", ".")
     apt.bootstrap(
         tar,
         *(f"--dpkgopt={option}" for option in LEFT_OUT),
-        *(f"--include={package}" for package in (*PACKAGES, deb)),
-        "--hook-dir=/usr/share/mmdebstrap/hooks/file-mirror-automount",
-        # Before the kernel is installed, which makes its initramfs by these settings.
-        f"--setup-hook=sync-in {quote(str(FILES / 'root'))} /",
-        "--aptopt=Dpkg::Options { --force-confold; }",
-        f"--customize-hook=upload {quote(str(FILES / 'finish.sh'))} /tmp/finish.sh",
-        '--customize-hook=chroot "$1" sh /tmp/finish.sh',
+        f"--customize-hook=tar-in {quote(str(files))} /",
+        f"--customize-hook=upload {quote(str(deb))} /tmp/vesper.deb",
+        f"--customize-hook=upload {quote(str(FILES / 'install.sh'))} /tmp/install.sh",
+        '--customize-hook=chroot "$1" sh /tmp/install.sh',
     )
 
 
@@ -55,8 +50,7 @@ def build_folder(deb: Path, folder: Path) -> None:
     """Fill a folder with all that xl needs to start it."""
     with TemporaryDirectory() as name:
         scratch = Path(name)
-        scratch.chmod(0o755)  # apt reads the package as a user of its own.
-        _install(Path(shutil.copy(deb, scratch)), scratch / "root.tar")
+        _install(deb, scratch / "root.tar")
         run("fakeroot", "sh", "-ec", MAKE_DISKS, folder, cwd=scratch)
         # Given to xl as files, so that no tool in dom0 has to parse the disk or unpack the kernel.
         kernel = (scratch / "root/boot/vmlinuz").read_bytes()

@@ -26,7 +26,7 @@ def bootstrap(tar: Path, *options: str) -> None:
     if not (mirror := _mirror(security)):
         raise BuildError(f"apt has no source for {security}; add one, and run `apt-get update`")
     run(
-        *("mmdebstrap", "--variant=apt", f"--keyring={KEYRING}", *options, RELEASE, tar),
+        *("mmdebstrap", "--variant=apt", f"--keyring={KEYRING}", *options, RELEASE, str(tar)),
         *(f"deb {_main_mirror()} {RELEASE} main", f"deb {mirror} {security} main"),
     )
 

@@ -1,7 +1,7 @@
 """older_glibc.py LIBRARY: lets the LibVMI of its makers' wheel load on XenServer's glibc 2.17.
 
-Its one later need is the fmemopen of glibc 2.22, which it uses only to parse a configuration that we
-never give it. This asks for the original fmemopen instead. It runs under Python 3.6.
+Its one later need is the fmemopen of glibc 2.22, which it uses only to parse a configuration that
+we never give it. This asks for the original fmemopen instead. It runs under Python 3.6.
 """
 
 import struct

@@ -73,8 +73,13 @@ install -D installer/host/xapi-plugin %{buildroot}/etc/xapi.d/plugins/vesper
 chmod 755 %{buildroot}/usr/lib/vesper/lib*-*
 # xapi has no setting for a guest's altp2m.
 sed -i 's/=""/="--enable-altp2m"/' %{buildroot}/etc/default/vesperd
+# RPM would move an edited file aside on removal, and the next install would start without it.
+mv %{buildroot}/etc/default/vesperd %{buildroot}/usr/share/vesper/default-options
+mv %{buildroot}/etc/vesper/policy.yaml %{buildroot}/usr/share/vesper/default-policy.yaml
 
 %post
+cp -n /usr/share/vesper/default-options /etc/default/vesperd
+cp -n /usr/share/vesper/default-policy.yaml /etc/vesper/policy.yaml
 systemctl daemon-reload || :
 
 %preun
@@ -92,8 +97,6 @@ fi
 %files
 %license LICENSE
 %dir /etc/vesper
-%config(noreplace) /etc/vesper/policy.yaml
-%config(noreplace) /etc/default/vesperd
 %config(noreplace) /etc/logrotate.d/vesper
 /etc/xapi.d/plugins/vesper
 /etc/xapi.d/vm-pre-*/50vesper

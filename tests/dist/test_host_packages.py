@@ -73,7 +73,7 @@ def test_rpmbuild_builds_the_source_rpm(dist, tmp_path):
     assert "libxenctrl" in needs
     assert not re.search("fmt|spdlog|yaml|Zy|vmi", needs)
     run("cpio", "-id", cwd=tmp_path, stdin=run("rpm2cpio", rpm))
-    assert "--enable-altp2m" in (tmp_path / "etc/default/vesperd").read_text()
+    assert "--enable-altp2m" in (tmp_path / "usr/share/vesper/default-options").read_text()
     vesper, private = tmp_path / "usr/bin/vesper", {"LD_LIBRARY_PATH": f"{tmp_path}/usr/lib/vesper"}
     assert run(vesper, "--version", env=private).decode().strip() == version()
-    run(vesper, "policy", "check", tmp_path / "etc/vesper/policy.yaml", env=private)
+    run(vesper, "policy", "check", tmp_path / "usr/share/vesper/default-policy.yaml", env=private)

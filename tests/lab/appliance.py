@@ -23,7 +23,8 @@ VIF_SCRIPT = """\
 [ "$1" = online ] || exit 0
 ip address add 10.9.0.1/24 dev $vif
 ip link set $vif up
-printf 'interface %s\\nstart {address}\\nend {address}\\noption subnet 255.255.255.0\\n' $vif > /tmp/dhcp
+printf 'interface %s\\nstart {address}\\nend {address}\\noption subnet 255.255.255.0\\n' \\
+    $vif > /tmp/dhcp
 udhcpd /tmp/dhcp
 xenstore write $XENBUS_PATH/hotplug-status connected
 """

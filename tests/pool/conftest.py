@@ -23,7 +23,7 @@ def servers(tmp_path_factory):
 def world(tmp_path, servers, monkeypatch, capsys):
     monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
     monkeypatch.setenv("POOL", str(tmp_path))
-    monkeypatch.setattr(appliance, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(appliance, "START_SECONDS", 0)
     monkeypatch.setattr(agents, "POLL_SECONDS", 0.005)
     monkeypatch.setattr(upload, "POLL_SECONDS", 0.002)
     return World(tmp_path, servers, capsys)

@@ -68,7 +68,7 @@ class Dom0:
             str(path.relative_to(self.root)): path.read_bytes()
             for top in ("etc", "state", "var")
             for path in (self.root / top).rglob("*")
-            if path.is_file()
+            if path.is_file() and path.name != "version"  # XenStore drops that with its domain.
         }
         return {name: content for name, content in found.items() if content}
 

@@ -166,6 +166,9 @@ class Model:
         for vbd in vbds:
             vbd["currently_attached"] = True
         self.db["VM"][vm].update(power_state="Running", resident_on=host, domid=self._domid())
+        if not any(b"is mute" in self.contents[vbd["VDI"]] for vbd in vbds):
+            key = f"local/domain/{self.db['VM'][vm]['domid']}/data/vesper/version"
+            self.dom0s[host].set(f"xenstore/{key}", "0.3.0")
 
     def VM_clean_shutdown(self, vm: Ref.VM):
         self._in_state(vm, "Running")

@@ -172,7 +172,12 @@ def test_the_data_disk_survives_until_purged(world):
 
 
 @pytest.mark.parametrize(
-    ("image", "says"), [(b"XVA panics", "did not stay up"), (b"junk", "IMPORT_ERROR_GENERIC")]
+    ("image", "says"),
+    [
+        (b"XVA panics", "did not stay up"),
+        (b"XVA is mute", "vesperd did not start"),
+        (b"junk", "IMPORT_ERROR_GENERIC"),
+    ],
 )
 def test_a_bad_image_leaves_the_earlier_security_vm_running(world, image, says):
     world.one.allow_security_vm()

@@ -80,6 +80,7 @@ def test_it_boots_with_no_password_and_says_what_it_lacks(site):
     site.protect_linux()
     assert NAME not in site.service.guests()
     site.shell.check("vesper doctor")
+    site.dom0.check(f"xenstore read /local/domain/$(xl domid {NAME})/data/vesper/version")
 
 
 def test_the_protections_on_linux(site):

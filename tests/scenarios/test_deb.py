@@ -21,9 +21,10 @@ vesper policy check /etc/vesper/policy.yaml
 tar -cf /tmp/root.tar -C / --exclude='usr/share/[ilm]*' --exclude=usr/share/doc --exclude=gconv \
     --exclude=perl-base --exclude=var/lib/apt --exclude=var/cache bin etc lib lib64 sbin usr var
 mkdir /var/log/vesper
-touch /var/log/vesper/alerts.jsonl /var/lib/vesper/profiles/one.json /etc/vesper/policy.yaml.previous
+own="/var/log/vesper/alerts.jsonl /var/lib/vesper/profiles/one.json"
+touch $own /etc/vesper/policy.yaml.previous
 apt-get remove -y vesper
-ls /etc/vesper/policy.yaml /var/log/vesper/alerts.jsonl /var/lib/vesper/profiles/one.json > /tmp/kept
+ls /etc/vesper/policy.yaml $own > /tmp/kept
 apt-get purge -y vesper
 find / -xdev -iname '*vesper*' -not -path '/tmp/*' > /tmp/left
 tar -cf /tmp/results.tar -C /tmp root.tar kept left

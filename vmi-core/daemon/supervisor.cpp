@@ -141,9 +141,9 @@ void Supervisor::reconsider(const DomainInfo& guest, Ward& ward) {
     }
 }
 
-// For `vesper-install push-agent`, which can reach only dom0.
+// For `vesper-install`, which can reach only dom0.
 void Supervisor::publish_agents() {
-    std::map<std::string, std::string_view> agents;
+    std::map<std::string, std::string_view> agents = {{"version", VESPER_VERSION}};
     for (const auto& [domain, ward] : wards_) {
         agents[ward.name().uuid] = agent_of(ward.status());
     }

@@ -17,7 +17,7 @@ IMPORT_MARK = "import_task"
 SYSTEM_DISK, DATA_DISK = "0", "1"
 # Each of these would take the VM from under the guests that it is watching.
 BLOCKED = ("pool_migrate", "migrate_send", "suspend", "checkpoint")
-SETTLE_SECONDS = 15.0
+START_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -274,12 +274,16 @@ class Appliance:
     def _start_and_watch(self, ref: str, changes: Changes) -> None:
         self._start(ref)
         domid = self._pool.record("VM", ref)["domid"]
-        deadline = time.monotonic() + SETTLE_SECONDS
-        while (left := deadline - time.monotonic()) > 0:
-            changes.checkpoint()
-            time.sleep(min(left, 0.5))
-        # xapi restarts a VM that crashes, under a new domid.
-        now = self._pool.record("VM", ref)
-        if (now["power_state"], now["domid"]) != ("Running", domid):
-            raise InstallError("it did not stay up; see `xl dmesg` on the host")
         self._host.apply_service(LINK, ON)
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            # xapi restarts a VM that crashes, under a new domid.
+            now = self._pool.record("VM", ref)
+            if (now["power_state"], now["domid"]) != ("Running", domid):
+                raise InstallError("it did not stay up; see `xl dmesg` on the host")
+            if self._host.plugin("is_serving", domid=domid):
+                return
+            if time.monotonic() > deadline:
+                raise InstallError("its vesperd did not start; see `journalctl -u vesper-link`")
+            changes.checkpoint()
+            time.sleep(0.5)

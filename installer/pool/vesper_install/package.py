@@ -11,7 +11,7 @@ from .release import Build, File, Rpm
 from .ssh import Ssh
 
 STORE = "/var/lib/vesper/packages"
-DATA = ("/etc/vesper", "/var/lib/vesper", "/var/log/vesper")
+DATA = ("/etc/vesper", "/var/lib/vesper", "/var/log/vesper", "/etc/default/vesperd")
 
 
 class Package:

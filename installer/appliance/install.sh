@@ -1,6 +1,10 @@
 #!/bin/sh
-# Turns a fresh Debian with Vesper's package into the appliance. /data becomes its second disk.
+# Turns a fresh Debian into the appliance. /data becomes its second disk.
 set -eu
+
+apt-get install -y --no-install-recommends -o Dpkg::Options::=--force-confold /tmp/vesper.deb \
+    systemd systemd-sysv systemd-resolved udev kmod dbus e2fsprogs iproute2 \
+    linux-image-amd64 tiny-initramfs logrotate nano openssh-server
 
 mv /boot/vmlinuz-* /boot/vmlinuz
 mv /boot/initrd.img-* /boot/initrd
@@ -25,4 +29,3 @@ for place in /etc/vesper:vesper /var/lib/vesper:lib /var/log:log /var/lib/logrot
     mv "${place%:*}" "/data/${place#*:}"
     mkdir "${place%:*}"
 done
-chown -R 0:0 /data/network /data/vesper

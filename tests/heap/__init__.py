@@ -1,0 +1,1 @@
+"""libvesper-heap and vesper-checkpoint, without the lab."""

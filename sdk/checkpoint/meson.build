@@ -6,3 +6,4 @@ vesper_checkpoint = executable(
   include_directories: sdk, override_options: ['b_sanitize=none'], install: true,
 )
 heap_targets += vesper_checkpoint
+install_headers('../include/vesper/checkpoint.h', subdir: 'vesper')

@@ -13,3 +13,4 @@ libvesper_heap = shared_library(
   override_options: ['b_sanitize=none'], soversion: 0, install: true,
 )
 heap_targets = [libvesper_heap]
+install_headers('../include/vesper/heap.h', subdir: 'vesper')

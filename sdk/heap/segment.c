@@ -7,7 +7,7 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 
-#define SMALLEST ((size_t)1 << 20)
+#define SMALLEST ((size_t)256 << 10)
 
 struct segment* segments[VESPER_HEAP_MOST_REGIONS];
 size_t segment_count;

@@ -2,6 +2,7 @@ heap_test_programs = []
 foreach name, sources : {
   'allocator': ['allocator.c'],
   'churn': ['churn.c', 'witness.c'],
+  'compare': ['compare.c'],
   'corners': ['corners.c', 'witness.c'],
   'forks': ['forks.c'],
   'workload': ['workload.c', 'witness.c'],

@@ -1,5 +1,5 @@
 project(
-  'vesper', 'c', 'cpp',
+  'vesper', 'c',
   version: '0.3.0',
   license: 'MIT',
   meson_version: '>= 0.61', # The last that runs on XenServer's Python.
@@ -10,13 +10,20 @@ project(
 )
 
 cc = meson.get_compiler('c')
-cxx = meson.get_compiler('cpp')
 add_project_arguments('-D_GNU_SOURCE', language: 'c')
+sdk = include_directories('sdk/include')
+if get_option('package') == 'guest'
+  subdir('sdk')
+  subdir('agent-driver/linux')
+  subdir_done()
+endif
+
+add_languages('cpp', native: false)
+cxx = meson.get_compiler('cpp')
 add_project_arguments(
   '-DVESPER_VERSION="@0@"'.format(meson.project_version()), '-Wno-missing-field-initializers',
   language: 'cpp',
 )
-sdk = include_directories('sdk/include')
 
 # ./dev makes a second build, with Clang, for the unit tests and the fuzz targets alone.
 sanitized = get_option('b_sanitize') != 'none'
@@ -43,7 +50,8 @@ subdir('agent-driver/core')
 subdir('policies')
 subdir('vmi-core')
 subdir('installer')
-if not get_option('host_package')
+if get_option('package') == 'none'
+  subdir('sdk')
   subdir('agent-driver/windows')
   subdir('tests')
 endif

@@ -10,7 +10,7 @@ foreach page, program : {'vesper.1': vesper, 'vesperd.8': vesperd}
   )
 endforeach
 
-if not get_option('host_package')
+if get_option('package') != 'host'
   subdir_done()
 endif
 

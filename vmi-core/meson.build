@@ -37,6 +37,7 @@ engine = declare_dependency(
     'protect/judge.cpp',
     'report/alert_log.cpp', 'report/cef.cpp', 'report/ecs.cpp', 'report/metrics.cpp',
     'report/record.cpp', 'report/spool.cpp', 'report/status.cpp', 'report/syslog.cpp',
+    'track/dirty_log.cpp', 'track/working_set.cpp',
     'trap/debts.cpp', 'trap/hooks.cpp', 'trap/lease.cpp', 'trap/loan.cpp', 'trap/stepper.cpp',
     include_directories: include,
     dependencies: engine_dependencies,
@@ -61,7 +62,7 @@ endif
 # The old kind of search path also serves the libraries that we load.
 search_path = declare_dependency(
   link_args: '-Wl,--disable-new-dtags,-rpath,' + (
-    get_option('host_package') or wheel_folder == '' ? private_libraries : wheel_folder
+    get_option('package') == 'host' or wheel_folder == '' ? private_libraries : wheel_folder
   ),
 )
 
@@ -81,7 +82,7 @@ xen = declare_dependency(
     'xen',
     'xen/altp2m.cpp', 'xen/annex.cpp', 'xen/appliance.cpp', 'xen/domain.cpp', 'xen/guest_memory.cpp',
     'xen/host.cpp', 'xen/memory_file.cpp', 'xen/monitor.cpp', 'xen/notices.cpp',
-    'xen/page_sizes.cpp', 'xen/setup.cpp', 'xen/survey.cpp', 'xen/view.cpp',
+    'xen/page_sizes.cpp', 'xen/setup.cpp', 'xen/survey.cpp', 'xen/view.cpp', 'xen/write_log.cpp',
     'guest/drain.cpp', 'guest/recovery.cpp',
     cpp_args: '-D__XEN_TOOLS__',
     dependencies: xen_dependencies,
@@ -95,7 +96,7 @@ vesperd = executable(
   'daemon/desk.cpp', 'daemon/link.cpp', 'daemon/main.cpp', 'daemon/output.cpp',
   'daemon/requests.cpp', 'daemon/supervisor.cpp', 'daemon/ward.cpp', 'daemon/worker.cpp',
   'guest/events.cpp', 'guest/gate.cpp', 'guest/session.cpp',
-  'guest/auditor.cpp', 'guest/huge_pages.cpp', 'guest/verify.cpp',
+  'guest/auditor.cpp', 'guest/huge_pages.cpp', 'guest/tracking.cpp', 'guest/verify.cpp',
   install: true,
   install_dir: get_option('sbindir'),
   dependencies: [xen, cli11],
@@ -105,7 +106,7 @@ vesper = executable(
   'vesper',
   'cli/alerts.cpp', 'cli/client.cpp', 'cli/detach.cpp', 'cli/doctor.cpp', 'cli/inspect.cpp',
   'cli/link.cpp', 'cli/main.cpp', 'cli/memory.cpp', 'cli/policy.cpp', 'cli/profile.cpp',
-  'cli/recover.cpp', 'cli/replay.cpp', 'cli/status.cpp', 'cli/suggest.cpp',
+  'cli/recover.cpp', 'cli/replay.cpp', 'cli/sampling.cpp', 'cli/status.cpp', 'cli/suggest.cpp',
   install: true,
   dependencies: [xen, cli11],
   override_options: ['optimization=1'], # It has no hot path, and this halves its build.

@@ -1,6 +1,6 @@
 #include "filter.h"
 
-#include "vesper/paging.h"
+#include "vesper/dirty.h"
 
 enum { PAGE = 4096 };
 enum { FAULT_WRITE = 0x2, FAULT_HAS_LINEAR = 0x80, FAULT_ON_OPERAND = 0x100 };
@@ -79,6 +79,36 @@ static uint64_t* watched_table(const void* shared, uint64_t address) {
     return directory_word(shared, address) != 0 ? physical(address) : NULL;
 }
 
+// No change that links or unlinks a table is ours to make. If the log has been closed meanwhile,
+// this faults, and nothing has been changed yet.
+RARE static void log_change(const struct vesper_shared* shared, uint64_t slot, unsigned level,
+                            uint64_t before, uint64_t after) {
+    const uint64_t frame = slot / PAGE;
+    const uint64_t* pages = physical(shared->tracked);
+    const uint64_t* tables = physical(pages[frame / VESPER_ENTRIES]);
+    const uint64_t table = __atomic_load_n(&tables[frame % VESPER_ENTRIES], __ATOMIC_RELAXED);
+    const uint64_t block = __atomic_load_n(&shared->logs[table % VESPER_LOGS], __ATOMIC_RELAXED);
+    if (block == 0) {
+        return;
+    }
+    uint64_t* log = physical(block & VESPER_FRAME);
+    const uint64_t address = table + (slot % PAGE / sizeof slot << vesper_level_shift(level));
+    const uint64_t entry = vesper_log_entry(address, level, before, after);
+    if (level == VESPER_ROOT_LEVEL) {
+        __atomic_fetch_add(&log[VESPER_LOG_PULSE], 1, __ATOMIC_SEQ_CST);
+    } else if (entry != 0) {
+        log[vesper_log_place(log, block % PAGE)] = entry;
+    }
+}
+
+static void log_dirtying(const void* shared, uint64_t table, unsigned index, uint64_t entry) {
+    const unsigned word = directory_word(shared, table);
+    if ((word & VESPER_TRACKED) != 0) {
+        log_change(shared, table + index * sizeof entry, word & VESPER_LEVEL_MASK, entry,
+                   entry | VESPER_DIRTY);
+    }
+}
+
 static const struct vesper_site* find_site(const struct vesper_shared* shared, uint64_t rip) {
     for (uint32_t probe = 0; probe < VESPER_SITE_PROBES; probe++) {
         const struct vesper_site* site = &shared->sites[vesper_site_index(rip, probe)];
@@ -135,6 +165,27 @@ RARE static int forward(struct vesper_cpu* cpu, uint64_t address, uint64_t befor
     return cpu->answer == VESPER_STORED ? VESPER_EXIT_EDIT : VESPER_EXIT_RETRY;
 }
 
+INLINE int finish_store(struct vesper_cpu* cpu, uint64_t* slot, uint64_t before, uint64_t after) {
+    const bool stored = __atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST,
+                                                    __ATOMIC_RELAXED);
+    __atomic_store_n(&cpu->writing, 0, __ATOMIC_RELEASE);
+    cpu->busy = 0;
+    if (!stored) {
+        return VESPER_EXIT_RETRY;
+    }
+    cpu->writes++;
+    return VESPER_EXIT_EDIT;
+}
+
+RARE static int make_logged_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
+                                  unsigned level, uint64_t before, uint64_t after) {
+    const uint64_t slot = cpu->physical & ~UINT64_C(7);
+    if (vesper_log_entry(0, level, before, after) != 0 || level == VESPER_ROOT_LEVEL) {
+        log_change(shared, slot, level, before, after);
+    }
+    return finish_store(cpu, physical(slot), before, after);
+}
+
 // Makes a store whose bytes have been checked, here or through the appliance. After a race the
 // instruction runs again, and so comes back here.
 INLINE int make_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
@@ -155,22 +206,18 @@ INLINE int make_store(struct vesper_cpu* cpu, const struct vesper_shared* shared
     __atomic_store_n(&cpu->writing, address / PAGE, __ATOMIC_SEQ_CST);
     const unsigned word = directory_word(shared, address);
     const unsigned index = address % PAGE / sizeof(uint64_t);
-    const uint64_t* marks = physical(shared->marks + (uint64_t)(word >> VESPER_LEVEL_BITS) * PAGE);
+    const uint64_t* marks =
+        physical(shared->marks + (uint64_t)(word % VESPER_TRACKED >> VESPER_LEVEL_BITS) * PAGE);
     const uint64_t mark = __atomic_load_n(&marks[index], __ATOMIC_RELAXED);
     if (word == 0 ||
         vesper_change_matters(word & VESPER_LEVEL_MASK, index, before, effect.entry, mark)) {
         __atomic_store_n(&cpu->writing, 0, __ATOMIC_RELEASE);
         return word != 0 ? forward(cpu, address, before, effect.entry) : VESPER_EXIT_RETRY;
     }
-    const bool stored = __atomic_compare_exchange_n(slot, &before, effect.entry, false,
-                                                    __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);
-    __atomic_store_n(&cpu->writing, 0, __ATOMIC_RELEASE);
-    cpu->busy = 0;
-    if (!stored) {
-        return VESPER_EXIT_RETRY;
+    if (__builtin_expect((word & VESPER_TRACKED) != 0, 0)) {
+        return make_logged_store(cpu, shared, word & VESPER_LEVEL_MASK, before, effect.entry);
     }
-    cpu->writes++;
-    return VESPER_EXIT_EDIT;
+    return finish_store(cpu, slot, before, effect.entry);
 }
 
 RARE static int filter_any_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
@@ -211,7 +258,8 @@ RARE static int filter_hook(struct vesper_cpu* cpu, const struct vesper_shared* 
 }
 
 RARE static int filter_walk(struct vesper_cpu* cpu, const struct vesper_shared* shared) {
-    if (vesper_finish_walk(cpu->guest_cr3, cpu->linear, cpu->physical, watched_table, shared)) {
+    if (vesper_finish_walk(cpu->guest_cr3, cpu->linear, cpu->physical, watched_table, log_dirtying,
+                           shared)) {
         cpu->walks++;
         cpu->busy = 0;
     }

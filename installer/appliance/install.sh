@@ -15,7 +15,9 @@ echo vesper-appliance >/etc/hostname
 : >/etc/machine-id
 : >/etc/apt/sources.list
 ln -sf /run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
-rm -f /etc/ssh/ssh_host_* /var/lib/dbus/machine-id
+ln -sf /etc/machine-id /var/lib/dbus/machine-id
+echo LANG=C.UTF-8 >/etc/default/locale
+rm /etc/ssh/ssh_host_*
 find /var/log -type f -delete
 
 systemctl enable vesperd systemd-networkd systemd-resolved

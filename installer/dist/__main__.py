@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from dist import agent, appliance, deb, rpm
+from dist import agent, appliance, deb, rpm, source
 from dist.common import ROOT, BuildError, epoch, run, version
 
 DRIVER = ROOT / "build/meson/agent-driver/windows/vesper.sys"
@@ -26,6 +26,7 @@ def pool_installer(out: Path) -> list[Path]:
 def build(parts: list[str], signing: agent.Signing | None, out: Path) -> None:
     steps: dict[str, Callable[[], object]] = {
         "agent": lambda: agent.build(DRIVER, version(), signing, out),
+        "guest": lambda: source.archive(out, "vesper-guest", source.GUEST_PARTS),
         "installer": lambda: pool_installer(out),
         "rpm": lambda: rpm.build(out),
         "deb": lambda: deb.build(out),
@@ -33,7 +34,7 @@ def build(parts: list[str], signing: agent.Signing | None, out: Path) -> None:
     }
     for part, step in steps.items():
         if part in parts or (part == "deb" and "appliance" in parts):
-            print(f"dist: building the {part}", file=sys.stderr)
+            print(f"dist: building {part!r}", file=sys.stderr)
             step()
 
 
@@ -51,7 +52,7 @@ def publish(built: Path, out: Path) -> None:
 
 
 def main() -> None:
-    parts = ["agent", "installer", "rpm", "deb", "appliance"]
+    parts = ["agent", "guest", "installer", "rpm", "deb", "appliance"]
     parser = argparse.ArgumentParser(prog="./dev dist", description="Build what users install.")
     parser.add_argument("--out", type=Path, default=ROOT / "dist", help="default: dist/")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="build only these")

@@ -1,4 +1,4 @@
-"""What the host packages are built from: our own source, and LibVMI."""
+"""What packages are built from: our own source, and LibVMI."""
 
 import sys
 from pathlib import Path
@@ -7,20 +7,24 @@ from dist.common import ROOT, epoch, run, version
 
 PARTS = (
     *("CHANGELOG.md", "LICENSE", "README.md", "meson.build", "meson_options.txt"),
-    *("agent-driver/core", "docs", "policies", "sdk", "vmi-core"),
+    *("agent-driver/core", "docs", "policies", "sdk/include", "vmi-core"),
     *("installer/host", "installer/manual.py", "installer/meson.build", "installer/rpm"),
+)
+GUEST_PARTS = (
+    *("LICENSE", "meson.build", "meson_options.txt"),
+    *("agent-driver/linux", "docs/tracking.md", "sdk"),
 )
 LIBVMI = "libvmi==3.7.1"
 
 
-def archive(folder: Path) -> Path:
+def archive(folder: Path, name: str = "vesper", parts: tuple[str, ...] = PARTS) -> Path:
     """The same bytes from any checkout of the same files."""
-    name = f"vesper-{version()}"
+    name = f"{name}-{version()}"
     path = folder / f"{name}.tar.gz"
     run(
         *("tar", "-czf", path, "-C", ROOT, f"--transform=s,^,{name}/,", "--exclude=__pycache__"),
         *("--sort=name", f"--mtime=@{epoch()}", "--owner=0", "--group=0", "--numeric-owner"),
-        *("--mode=u+w,go-w,a+rX", *PARTS),
+        *("--mode=u+w,go-w,a+rX", *parts),
     )
     return path
 

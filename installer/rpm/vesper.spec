@@ -59,7 +59,7 @@ bundle zydis -DZYAN_SYSTEM_ZYCORE=ON -DZYDIS_BUILD_EXAMPLES=OFF -DZYDIS_BUILD_TO
 
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig:$prefix/share/pkgconfig:${PKG_CONFIG_PATH:-}
 CXXFLAGS="-isystem $prefix/include" LDFLAGS="-L$prefix/lib -pthread" LIBRARY_PATH=$prefix/lib \
-    python3 bundled/meson/meson.py setup out --prefix=/usr -Dhost_package=true -Dwerror=false \
+    python3 bundled/meson/meson.py setup out --prefix=/usr -Dpackage=host -Dwerror=false \
     -Dlibvmi="$(echo "$PWD"/wheel/libvmi.libs/libvmi-*)"
 python3 bundled/meson/meson.py compile -C out
 

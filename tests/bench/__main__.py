@@ -6,7 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench import figures, growth, plots, profiles, real, report, workloads, writes
+from bench import (
+    checkpoints,
+    figures,
+    growth,
+    plots,
+    profiles,
+    real,
+    report,
+    tracking,
+    workloads,
+    writes,
+)
 from bench.apptimer_log import read_log
 from bench.figures import Json
 from bench.measure import MODES
@@ -15,7 +26,7 @@ from lab import daemon, programs
 from lab.host import ROOT, LabError, run_main, step
 from lab.machine import Lab, power_on_model
 
-SUITES = ("programs", "writes", "growth", "profiles")
+SUITES = ("programs", "writes", "growth", "profiles", "tracking")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,7 +49,9 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
         help="only these",
     )
-    parser.add_argument("--quick", action="store_true", help="a small grid, and little growth")
+    parser.add_argument(
+        "--quick", action="store_true", help="a small grid, little growth, and small areas to track"
+    )
     parser.add_argument(
         "--apptimer",
         nargs=3,
@@ -80,7 +93,7 @@ def prepared(wanted: Mapping[str, Program], probe: bool = False) -> Iterator[Lab
 def measure(options: argparse.Namespace) -> Iterator[Json]:
     """Each suite's results, as soon as it has them."""
     chosen = {name: PROGRAMS[name] for name in options.programs}
-    if set(options.only) != {"profiles"}:
+    if set(options.only) - {"profiles", "tracking"}:
         with prepared(chosen if "programs" in options.only else {}) as lab:
             if "programs" in options.only:
                 yield (results := real.measure(lab, chosen, options.runs))
@@ -94,6 +107,11 @@ def measure(options: argparse.Namespace) -> Iterator[Json]:
         # Sampling slows the emulator, so it has a boot of its own.
         with prepared(chosen, probe=True) as lab, step("profiling"):
             yield profiles.measure(lab, chosen)
+    if "tracking" in options.only:
+        with power_on_model(tracking.model()) as lab:
+            tracking.install(lab)
+            yield tracking.measure(lab, options.quick)
+            yield checkpoints.measure(lab)
 
 
 def main() -> int:

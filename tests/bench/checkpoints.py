@@ -70,13 +70,15 @@ def measure(lab: Lab) -> dict[str, Any]:
                     for mode in MODES
                 }
     lab.guest.check(f"rm -rf {CHAINS}")
-    return {"heap_bytes": FRAMES * 4096, "intervals": INTERVALS, "workloads": figures}
+    return {
+        "checkpoints": {"heap_bytes": FRAMES * 4096, "intervals": INTERVALS, "workloads": figures}
+    }
 
 
 def tables(results: dict[str, Any]) -> Iterator[tuple[str, list[list[str]]]]:
     titles = {"scattered": "scattered small writes", "together": "parts written together"}
     names = {"pages": "Whole pages", "2": "Static 2", "4": "Static 4", "adaptive": "Adaptive"}
-    for workload, modes in results["workloads"].items():
+    for workload, modes in results.get("checkpoints", {}).get("workloads", {}).items():
         rows = [["Mode", "Bytes", "Of whole pages", "Pages logged", "Writing", "Saving", "Ticks"]]
         for mode, run in modes.items():
             share = run["bytes"] / modes["pages"]["bytes"]

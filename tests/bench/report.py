@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 
-from bench import figures
+from bench import checkpoints, figures, tracking_report
 from bench.figures import Json, median
 from bench.measure import MODES
 
@@ -176,6 +176,8 @@ def _tables(results: Json) -> Iterator[tuple[str, Rows]]:
         "Where the added ticks go, in programs that miss a goal",
         _profiles(results.get("profiles", {})),
     )
+    yield from tracking_report.tables(results)
+    yield from checkpoints.tables(results)
 
 
 def write(results: Json) -> str:

@@ -1,6 +1,7 @@
 """The shipped appliance, booted unchanged as a security VM beside the lab's guests."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,9 +24,15 @@ VIF_SCRIPT = """\
 [ "$1" = online ] || exit 0
 ip address add 10.9.0.1/24 dev $vif
 ip link set $vif up
-printf 'interface %s\\nstart {address}\\nend {address}\\noption subnet 255.255.255.0\\n' \\
-    $vif > /tmp/dhcp
-udhcpd /tmp/dhcp
+cat > /tmp/dhcp <<END
+interface $vif
+static_lease $(xenstore read $XENBUS_PATH/mac) {address}
+start 10.9.0.100
+end 10.9.0.200
+lease_file /tmp/leases
+option subnet 255.255.255.0
+END
+udhcpd -f /tmp/dhcp > /tmp/dhcp.log 2>&1 < /dev/null &
 xenstore write $XENBUS_PATH/hotplug-status connected
 """
 
@@ -42,7 +49,8 @@ class Service:
 
     def apply(self, policy: str) -> None:
         self.check("dd status=none of=/tmp/policy.yaml", policy.encode())
-        self.check("vesper policy apply /tmp/policy.yaml")
+        # With 3, it is yet to reach some guest.
+        self.check("vesper policy apply /tmp/policy.yaml || [ $? = 3 ]")
 
     def import_profile(self, profile: Path) -> None:
         self.check("dd status=none of=/tmp/profile.json", profile.read_bytes())
@@ -71,6 +79,7 @@ class Appliance:
 
     def __init__(self, lab: Lab, folder: Path) -> None:
         self._dom0, self._disk = lab.dom0, lab.folder / DISKS[1]
+        (self._options,) = re.findall('cmdline = "(.*)"', (folder / f"{NAME}.cfg").read_text())
         self._system_size = (folder / "system.img").stat().st_size
         self.shell = Mailbox("the appliance", self._disk, lab, PLACES["mailbox"] << 20)
         self._lay(BUILD / "tests/lab/mailboxd", PLACES["mailbox"] + MAILBOX_SIZE - 4)
@@ -103,11 +112,12 @@ class Appliance:
         run("dd", f"if={file}", f"of={self._disk}", *options)
 
     def boot(self, *settings: str) -> None:
-        """By the shipped configuration, but as small as the emulator would like it."""
+        """By the shipped configuration, but as small and quick as the emulator would like it."""
         log = f"/var/log/xen/guest-{NAME}.log"
         self._dom0.check(
             f": > {log}\n"
             f"xl create -q {HOME}/{NAME}.cfg memory=384 vcpus=1 'vif=[\"script=vif\"]' "
+            f"'cmdline=\"{self._options} cryptomgr.notests mitigations=off\"' "
             + " ".join(settings)
             + f"\nxl block-attach {NAME} format=raw,vdev=xvdc,target={HOME}/mailbox\n"
             f"until grep -qE 'root@{NAME}|Kernel panic|emergency mode' {log}; do sleep 0.5; done\n"

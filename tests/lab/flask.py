@@ -33,7 +33,7 @@ def _xen() -> Path:
             archive = next(Path(name).glob("xen_*.orig.tar.xz"))
             run("tar", "-xf", archive, "--strip-components=1", cwd=folder)
         (folder / "xen/.config").write_text(CONFIG)
-        make = ("make", "-C", folder / "xen", "PYTHON=/usr/bin/python3", "XEN_BUILD_EFI=n")
+        make = ("make", "-C", folder / "xen", "PYTHON=/usr/bin/python3")
         run(*make, "olddefconfig")
         run(*make, f"-j{os.cpu_count()}")
 

@@ -31,7 +31,8 @@ int main(int argc, char** argv) {
     }
     report("read-registers", xc_domain_hvm_getcontext(xc, domain, NULL, 0) < 0);
     xenmem_access_t access = 0;
-    report("rights", xc_get_mem_access(xc, domain, frame, &access) < 0);
+    const bool told = xc_get_mem_access(xc, domain, frame, &access) == 0 || errno == ENODEV;
+    printf("rights %s\n", told ? "allowed" : "denied"); // That error says that it has no monitor.
 
     uint8_t nonsense[8] = {0};
     report("load-registers", xc_domain_hvm_setcontext(xc, domain, nonsense, sizeof nonsense) < 0);

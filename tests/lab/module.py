@@ -1,4 +1,4 @@
-"""The test module for the Linux guest's kernel, built against Debian's headers for it."""
+"""Modules for the Linux guest's kernel, built against Debian's headers for it."""
 
 import shutil
 from pathlib import Path
@@ -6,10 +6,8 @@ from pathlib import Path
 from lab import debian
 from lab.host import ROOT, cached, run
 
-SOURCES = (ROOT / "tests/guests/module", ROOT / "tests/guests/intruder", ROOT / "sdk/include")
 
-
-def _headers() -> Path:
+def headers_folder() -> Path:
     release = debian.kernel_package().removeprefix("linux-image-")
     packages = [
         f"linux-headers-{release}",
@@ -27,16 +25,26 @@ def _headers() -> Path:
     return folder / "root/usr/src" / packages[0]
 
 
-def build() -> Path:
-    headers = _headers()
+def _build(name: str, *folders: str) -> Path:
+    headers = headers_folder()
+    sources = [ROOT / folder for folder in (*folders, "sdk/include")]
 
     def make(folder: Path) -> None:
-        for source in SOURCES:
+        for source in sources:
             shutil.copytree(source, folder, dirs_exist_ok=True)
-        run("make", "-C", headers, f"M={folder}", "modules")
-        run("strip", "--strip-debug", folder / "intruder.ko")
+        run("make", "-C", headers, f"M={folder}", "KCFLAGS=-Werror", "modules")
+        run("strip", "--strip-debug", folder / f"{name}.ko")
 
-    files = [path for source in SOURCES for path in sorted(source.rglob("*")) if path.is_file()]
-    return (
-        cached("module", "building the test module", [str(headers), *files], make) / "intruder.ko"
-    )
+    files = [path for source in sources for path in sorted(source.rglob("*")) if path.is_file()]
+    folder = cached(f"{name}.ko", f"building {name}.ko", [str(headers), *files], make)
+    return folder / f"{name}.ko"
+
+
+def build() -> Path:
+    """The tests' own."""
+    return _build("intruder", "tests/guests/module", "tests/guests/intruder")
+
+
+def tracker() -> Path:
+    """The one that we ship."""
+    return _build("vesper", "agent-driver/linux")

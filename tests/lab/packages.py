@@ -12,7 +12,7 @@ def build() -> Path:
         path = {"PYTHONPATH": str(ROOT / "installer")}
         run(sys.executable, "-P", "-m", "dist", "--out", folder / "dist", env=path)
 
-    parts = [ROOT / part for part in (*source.PARTS, "installer", "agent-driver")]
+    parts = [ROOT / part for part in (*source.PARTS, "installer", "agent-driver", "sdk")]
     files = {path for part in parts for path in (part, *part.rglob("*")) if path.is_file()}
     inputs = sorted(path for path in files if path.suffix not in (".pyc", ".md"))
     return cached("dist", "building the packages and the appliance", inputs, make) / "dist"

@@ -151,6 +151,7 @@ def test_it_has_only_what_it_needs_and_a_guest_has_none_of_that(site):
 
 
 def test_its_network_and_ssh_by_key_alone(site):
+    assert ADDRESS in site.shell.check("ip address"), site.dom0.check("cat /tmp/dhcp.log")
     site.shell.check(
         "echo 'VESPERD_OPTIONS=\"--metrics 0.0.0.0:9477\"' > /etc/default/vesperd\n"
         "ssh-keygen -q -t ed25519 -N '' -f /root/.ssh/id_ed25519\n"

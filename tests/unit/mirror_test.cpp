@@ -32,7 +32,7 @@ struct Denier final : Mirror::Observer {
 };
 
 struct FakeFilter final : TableFilter {
-    bool admit(Gfn table, unsigned /*level*/, const Marks* marks) override {
+    bool admit(Gfn table, unsigned /*level*/, const Marks* marks, uint64_t /*tracking*/) override {
         admitted[table] = marks != nullptr ? *marks : Marks{};
         return true;
     }
@@ -43,6 +43,8 @@ struct FakeFilter final : TableFilter {
     void dismiss(Gfn table) override { admitted.erase(table); }
     void learn(Va /*rip*/, std::span<const uint8_t> /*bytes*/,
                const vesper_store& /*store*/) override {}
+    void open_log(unsigned /*number*/, uint64_t /*block*/) override {}
+    void close_log(unsigned /*number*/, uint64_t /*block*/) override {}
     void commit() override {}
 
     std::map<Gfn, Marks> admitted;

@@ -1,6 +1,7 @@
 #include "agent/tables.hpp"
 
 #include "agent/space.hpp"
+#include "base/error.hpp"
 
 namespace vesper {
 namespace {
@@ -18,24 +19,67 @@ void store_release(T& place, T value) {
 } // namespace
 
 AgentTables::AgentTables(const Domain& domain, Annex& annex, View& view, const Annex::Block& cpus)
-    : fence_(view, {cpus.pages, cpus.frames.size()}), frame_count_(domain.ram().back().end.value),
-      shared_(annex.allocate(pages_for(sizeof(vesper_shared)))),
-      directory_(annex.allocate(pages_for(frame_count_ * sizeof(uint16_t)))),
-      marks_(annex.allocate(mark_page_count)) {
-    auto& shared = *reinterpret_cast<vesper_shared*>(shared_.pages);
-    shared.frame_count = frame_count_;
-    shared.directory = directory_.address().value;
-    shared.marks = marks_.address().value;
-    for (const auto* block : {&shared_, &directory_, &marks_}) {
-        grant(view, *block, Access::r);
-    }
+    : annex_(annex), view_(view), fence_(view, {cpus.pages, cpus.frames.size()}),
+      frame_count_(domain.ram().back().end.value),
+      shared_(allocate_readable(pages_for(sizeof(vesper_shared)))),
+      directory_(allocate_readable(pages_for(frame_count_ * sizeof(uint16_t)))),
+      marks_(allocate_readable(mark_page_count)) {
+    shared().frame_count = frame_count_;
+    shared().directory = directory_.address().value;
+    shared().marks = marks_.address().value;
     for (uint16_t page = mark_page_count - 1; page > 0; page--) {
         free_mark_pages_.push_back(page);
     }
 }
 
-bool AgentTables::admit(Gfn table, unsigned level, const Marks* marks) {
-    if (table.value >= frame_count_) {
+Annex::Block AgentTables::allocate_readable(uint64_t pages) {
+    const Annex::Block block = annex_.allocate(pages);
+    grant(view_, block, Access::r);
+    return block;
+}
+
+// Returns false if the host has no memory for it.
+bool AgentTables::note_tracking(Gfn table, uint64_t tracking) {
+    if (tracking == 0) {
+        tracked_.erase(table);
+        return true;
+    }
+    const uint64_t index = table.value / VESPER_ENTRIES;
+    try {
+        if (!tracking_index_) {
+            tracking_index_ = allocate_readable(pages_for(pages_for(frame_count_ * 8) * 8));
+            store_release(shared().tracked, tracking_index_->address().value);
+        }
+        if (!tracking_pages_.contains(index)) {
+            const Gpa page =
+                tracking_pages_.emplace(index, allocate_readable(1)).first->second.address();
+            store_release(reinterpret_cast<uint64_t*>(tracking_index_->pages)[index], page.value);
+        }
+    } catch (const Error&) {
+        return false;
+    }
+    auto* words = reinterpret_cast<uint64_t*>(tracking_pages_.at(index).pages);
+    store_release(words[table.value % VESPER_ENTRIES], tracking);
+    tracked_.insert(table);
+    return true;
+}
+
+void AgentTables::open_log(unsigned number, uint64_t block) {
+    for (Frames left = frames_of_log(block); !left.empty(); left.begin += 1) {
+        fence_.allow(left.begin);
+    }
+    store_release(shared().logs[number], block);
+}
+
+void AgentTables::close_log(unsigned number, uint64_t block) {
+    store_release(shared().logs[number], uint64_t{0});
+    for (Frames left = frames_of_log(block); !left.empty(); left.begin += 1) {
+        fence_.forbid(left.begin);
+    }
+}
+
+bool AgentTables::admit(Gfn table, unsigned level, const Marks* marks, uint64_t tracking) {
+    if (table.value >= frame_count_ || !note_tracking(table, tracking)) {
         return false;
     }
     fence_.allow(table);
@@ -79,6 +123,7 @@ void AgentTables::write_marks(uint16_t page, unsigned first, std::span<const uin
 
 void AgentTables::dismiss(Gfn table) {
     if (const auto known = mark_pages_.extract(table)) {
+        tracked_.erase(table);
         publish(table, 0);
         fence_.forbid(table);
         if (known.mapped() != 0) {
@@ -88,6 +133,7 @@ void AgentTables::dismiss(Gfn table) {
 }
 
 void AgentTables::publish(Gfn table, uint16_t word) {
+    word |= tracked_.contains(table) ? VESPER_TRACKED : 0;
     __atomic_store_n(&reinterpret_cast<uint16_t*>(directory_.pages)[table.value], word,
                      __ATOMIC_SEQ_CST);
     fence_.cut_off(table);
@@ -113,7 +159,7 @@ bool AgentTables::add_hook(Va rip, uint8_t rest, vesper_hook_filter filter) {
 }
 
 void AgentTables::want_any_space(bool wanted) {
-    store_release(reinterpret_cast<vesper_shared*>(shared_.pages)->any_space, uint64_t{wanted});
+    store_release(shared().any_space, uint64_t{wanted});
 }
 
 bool AgentTables::has_hook(Va rip) const {
@@ -128,7 +174,7 @@ bool AgentTables::has_hook(Va rip) const {
 
 // Another vCPU may be reading, so a site is written once, with its address last.
 bool AgentTables::add_site(const vesper_site& site) {
-    auto& live = reinterpret_cast<vesper_shared*>(shared_.pages)->sites;
+    auto& live = shared().sites;
     for (uint32_t probe = 0; probe < VESPER_SITE_PROBES; probe++) {
         const uint32_t index = vesper_site_index(site.rip, probe);
         vesper_site& known = sites_.at(index);

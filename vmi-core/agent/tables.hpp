@@ -16,9 +16,11 @@ public:
 
     Gpa address() const { return shared_.address(); }
 
-    bool admit(Gfn table, unsigned level, const Marks* marks) override;
+    bool admit(Gfn table, unsigned level, const Marks* marks, uint64_t tracking) override;
     bool amend(Gfn table, unsigned first, std::span<const uint64_t> marks) override;
     void dismiss(Gfn table) override;
+    void open_log(unsigned number, uint64_t block) override;
+    void close_log(unsigned number, uint64_t block) override;
     void learn(Va rip, std::span<const uint8_t> bytes, const vesper_store& store) override;
     void commit() override;
 
@@ -33,13 +35,22 @@ private:
     bool add_site(const vesper_site& site);
     void write_marks(uint16_t page, unsigned first, std::span<const uint64_t> marks);
     void publish(Gfn table, uint16_t word);
+    bool note_tracking(Gfn table, uint64_t tracking);
+    Annex::Block allocate_readable(uint64_t pages);
+    vesper_shared& shared() const { return *reinterpret_cast<vesper_shared*>(shared_.pages); }
 
+    Annex& annex_;
+    View& view_;
     WriteFence fence_;
     uint64_t frame_count_;
     Annex::Block shared_;
     Annex::Block directory_;
     Annex::Block marks_;
     std::unordered_map<Gfn, uint16_t> mark_pages_; // Of each admitted table; 0 if it has none.
+    // These two are made when they are first needed.
+    std::optional<Annex::Block> tracking_index_;
+    std::unordered_map<uint64_t, Annex::Block> tracking_pages_;
+    std::unordered_set<Gfn> tracked_;
     std::vector<uint16_t> free_mark_pages_;
     std::array<vesper_site, VESPER_SITE_COUNT> sites_{};
 };

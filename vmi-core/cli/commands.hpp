@@ -30,6 +30,19 @@ void show_top(const StatusOptions& options);
 void show_huge_pages(const StatusOptions& options);
 void show_metrics(const CommonOptions& options);
 
+struct SamplingOptions : CommonOptions {
+    std::string guest;
+    uint32_t pid = 0;
+    double interval = 2;
+    unsigned threshold = 3;
+    double steady = 20;
+    double limit = 600;
+    unsigned count = 5;
+    std::string curve;
+};
+Finding show_working_set(const SamplingOptions& options);
+void show_dirty_rate(const SamplingOptions& options);
+
 struct PolicyOptions : CommonOptions {
     std::string file;
 };

@@ -81,7 +81,22 @@ void add_status_commands(CLI::App& app) {
     top.with_socket().with_json();
 
     Command(app, "metrics", "Print the Prometheus metrics", show_metrics).with_socket();
+}
 
+void add_sampling_options(const Command<SamplingOptions>& command, const char* threshold_help) {
+    SamplingOptions& options = *command.options;
+    command->add_option("GUEST", options.guest, "A guest's name or UUID")->required();
+    command->add_option("-d,--interval", options.interval, "Seconds between samples")
+        ->check(CLI::Range(0.01, 3600.0).description(""))
+        ->capture_default_str();
+    command->add_option("--threshold", options.threshold, threshold_help)
+        ->check(CLI::Range(1, 255).description(""))
+        ->capture_default_str();
+    command->add_option("--curve", options.curve, "Write each sample to this file, as CSV");
+    command.with_json();
+}
+
+void add_memory_commands(CLI::App& app) {
     CLI::App& memory =
         *app.add_subcommand("memory", "Look at a guest's memory")->require_subcommand(1);
     const Command huge(memory, "hugepages",
@@ -90,6 +105,28 @@ void add_status_commands(CLI::App& app) {
                      "A protected guest's name or UUID. It is paused briefly")
         ->required();
     huge.with_socket().with_json();
+
+    const Command wss(memory, "wss", "Measure a protected guest's working set, reads included",
+                      show_working_set);
+    add_sampling_options(wss, "A page is hot once it is seen in this many");
+    wss->add_option("--pid", wss.options->pid, "Only this process, and not the kernel")
+        ->check(CLI::PositiveNumber.description(""));
+    wss->add_option("--steady", wss.options->steady,
+                    "End once the count has held for this many seconds")
+        ->check(CLI::PositiveNumber.description(""))
+        ->capture_default_str();
+    wss->add_option("--limit", wss.options->limit, "Give up after this many seconds")
+        ->check(CLI::PositiveNumber.description(""))
+        ->capture_default_str();
+    wss.with_socket();
+
+    const Command dirty(memory, "dirty",
+                        "Measure how fast a guest that is not protected dirties its memory",
+                        show_dirty_rate);
+    add_sampling_options(dirty, "Also count the pages that are written in this many");
+    dirty->add_option("-n,--count", dirty.options->count, "How many samples")
+        ->check(CLI::PositiveNumber.description(""))
+        ->capture_default_str();
 }
 
 void add_policy_commands(CLI::App& app) {
@@ -229,6 +266,7 @@ int run(int argc, char** argv) {
     app.require_subcommand(1);
     app.footer(exit_codes);
     add_status_commands(app);
+    add_memory_commands(app);
     add_policy_commands(app);
     add_alert_commands(app);
     add_profile_commands(app);

@@ -36,6 +36,7 @@ Json describe(const Policy& policy) {
             entry[std::string(protection_names.at(i))] = name_of(app.actions.at(i));
         }
         entry.update({{"jit", app.jit ? "allow" : "deny"},
+                      {"track", app.track},
                       {"guests", guests_of(app.scope)},
                       {"origin", app.origin},
                       {"audited_by", app.audited_by}});
@@ -66,9 +67,9 @@ void print_apps(const Json& policy) {
         for (const Json& globs : app["guests"]) {
             guests += (guests.empty() ? "; guests " : " and also ") + joined(globs);
         }
-        print_line("\"{}\": exploit {}, injection {}, hooks {}, jit {}{}", text_of(app["name"]),
+        print_line("\"{}\": exploit {}, injection {}, hooks {}, jit {}{}{}", text_of(app["name"]),
                    text_of(app["exploit"]), text_of(app["injection"]), text_of(app["hooks"]),
-                   text_of(app["jit"]), guests);
+                   text_of(app["jit"]), app["track"] ? ", track" : "", guests);
     }
 }
 

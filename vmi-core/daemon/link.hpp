@@ -60,10 +60,12 @@ public:
         alert,
         log,
         wake,
-        hits,       // Lines of an exception's id and a count.
-        report,     // Asks a worker for its processes, and brings them back in the body.
-        huge_pages, // The same for those. The text is the reason, if there is no body.
-        policy,     // To a worker: the generation, with the policy in the body.
+        hits,     // Lines of an exception's id and a count.
+        report,   // Asks a worker for its processes, and brings them back in the body.
+        question, // A number, with a request of `vesper memory` in the body.
+        answer,   // That number, with JSON.
+        refusal,  // That number, with the reason.
+        policy,   // To a worker: the generation, with the policy in the body.
     };
     // Returns false if there is no room.
     bool send(Kind kind, std::string_view text = {}, std::string_view body = {}) const;

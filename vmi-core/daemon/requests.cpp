@@ -28,14 +28,14 @@ void Supervisor::take_call(Desk::Call call) {
                 ward.ask_for_report();
             }
             calls_.push_back(std::move(call));
-        } else if (request == "hugepages") {
+        } else if (request == "hugepages" || request.starts_with("wss ")) {
             Ward* ward = ward_called(call.request.body);
             if (ward == nullptr) {
                 throw Error("no guest called {:?} is protected; see `vesper status`",
                             call.request.body);
             }
-            ward->ask_for_huge_pages();
-            calls_.push_back(std::move(call));
+            auto reply = ward->ask(request);
+            questions_.emplace_back(std::move(call), std::move(reply));
         } else if (request == "apply") {
             apply(unpack_policy(call.request.body));
             calls_.push_back(std::move(call));
@@ -83,23 +83,17 @@ Ward* Supervisor::ward_called(const std::string& name) {
     return nullptr;
 }
 
-bool Supervisor::finish_huge_pages(const Desk::Call& call) {
-    const Ward* ward = ward_called(call.request.body);
-    if (const auto reply = ward != nullptr ? ward->huge_pages() : std::nullopt) {
-        reply->body.empty() ? call.refuse(reply->head) : call.answer(reply->body);
-    } else if (ward == nullptr || Clock::now() - call.since > reload_patience) {
-        call.refuse("the guest's worker has gone, or did not answer");
-    } else {
-        return false;
-    }
-    return true;
-}
-
 void Supervisor::finish_calls() {
-    calls_.remove_if([&](const Desk::Call& call) {
-        if (call.request.head == "hugepages") {
-            return finish_huge_pages(call);
+    questions_.remove_if([](auto& question) {
+        auto& [call, coming] = question;
+        if (coming.wait_for(0s) != std::future_status::ready) {
+            return false;
         }
+        const Ward::Reply reply = coming.get();
+        reply.refused ? call.refuse(reply.text) : call.answer(reply.text);
+        return true;
+    });
+    calls_.remove_if([&](const Desk::Call& call) {
         const bool reloading = call.request.head == "apply";
         const bool waiting = std::ranges::any_of(wards_, [&](const auto& entry) {
             return reloading ? entry.second.is_behind() : entry.second.owes_report();

@@ -31,7 +31,6 @@ private:
     void take_call(Desk::Call call);
     void apply(Policy policy);
     Ward* ward_called(const std::string& name);
-    bool finish_huge_pages(const Desk::Call& call);
     void finish_calls();
     HostStatus status() const;
 
@@ -40,7 +39,8 @@ private:
     const Signals& signals_;
     Output& output_;
     Desk& desk_;
-    std::list<Desk::Call> calls_; // That wait for workers.
+    std::list<Desk::Call> calls_;                                          // That wait for workers.
+    std::list<std::pair<Desk::Call, std::future<Ward::Reply>>> questions_; // For one worker.
     Hits hits_;
     WallTime policy_applied_ = std::chrono::system_clock::now();
     std::map<uint32_t, DomainInfo> guests_; // By domain, as are the next three.

@@ -81,8 +81,10 @@ void Ward::serve(Hits& hits) {
             for (uint64_t count = 0; lines >> id >> count;) {
                 hits[id] += count;
             }
-        } else if (kind == Link::Kind::huge_pages) {
-            huge_pages_ = {std::move(text), std::move(body)};
+        } else if (kind == Link::Kind::answer || kind == Link::Kind::refusal) {
+            if (auto waiting = unanswered_.extract(text)) {
+                waiting.mapped().set_value({kind == Link::Kind::refusal, std::move(body)});
+            }
         } else if (kind == Link::Kind::report) {
             processes_ = std::move(body);
             owes_report_ = false;
@@ -118,11 +120,12 @@ bool Ward::is_behind() const {
                      (!protecting_ && link_->vitals().phase != Phase::booting));
 }
 
-void Ward::ask_for_huge_pages() {
-    huge_pages_.reset();
-    if (!protecting_ || !link_->send(Link::Kind::huge_pages)) {
+std::future<Ward::Reply> Ward::ask(const std::string& question) {
+    const std::string number = std::to_string(++questions_);
+    if (!protecting_ || !link_->send(Link::Kind::question, number, question)) {
         throw Error("guest {}: it is not protected: {}", name_.name, reason_);
     }
+    return unanswered_[number].get_future();
 }
 
 void Ward::ask_for_report() {
@@ -252,6 +255,9 @@ void Ward::on_exit(const DomainInfo* guest) {
     worker_ = 0;
     protecting_ = false;
     processes_.clear();
+    for (auto& [number, waiting] : std::exchange(unanswered_, {})) {
+        waiting.set_value({true, "the guest's worker has gone"});
+    }
     served_before_request_.reset();
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include "base/sockets.hpp"
 #include "daemon/output.hpp"
 #include "daemon/tally.hpp"
@@ -33,9 +35,12 @@ public:
     // Has the worker bring status() up to date.
     void ask_for_report();
     bool owes_report() const { return protecting_ && owes_report_; }
-    // Throws unless the guest is protected. The answer comes later, as an error or else as JSON.
-    void ask_for_huge_pages();
-    const std::optional<Message>& huge_pages() const { return huge_pages_; }
+    struct Reply {
+        bool refused;
+        std::string text;
+    };
+    // Throws unless the guest is protected. The reply comes later, unless the worker ends first.
+    std::future<Reply> ask(const std::string& question);
     // Whether the policy has yet to reach the guest, and we are at work on that.
     bool is_behind() const;
     const GuestName& name() const { return name_; }
@@ -99,7 +104,8 @@ private:
     Tally tally_;
     std::string processes_;
     bool owes_report_ = false;
-    std::optional<Message> huge_pages_;
+    uint64_t questions_ = 0;
+    std::map<std::string, std::promise<Reply>> unanswered_;
     Output::Source log_ = Output::new_source();
     Output::AlertSource alerts_;
     Output::AlertSource own_alerts_;  // A flood must not crowd these out.

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <future>
 #include <poll.h>
+#include <sstream>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -27,6 +28,18 @@ constexpr auto boot_patience = 3min;
 constexpr auto lock_patience = 3s;
 // Far above what the limits on a guest add up to. Past it, the worker detaches and is replaced.
 constexpr rlim_t memory_backstop = rlim_t{4} << 30;
+
+std::string answer(Session& session, const std::string& question) {
+    std::istringstream words(question);
+    std::string subject;
+    words >> subject;
+    if (subject == "hugepages") {
+        return to_json(session.huge_pages());
+    }
+    WorkingSetRequest request;
+    words >> request.token >> request.pid >> request.threshold >> request.patience;
+    return to_json(session.sample_working_set(request));
+}
 
 class Worker {
 public:
@@ -230,11 +243,11 @@ void Worker::take_messages(Session* session) {
             next_generation_ = std::stoull(text);
             next_policy_ = std::async(std::launch::async,
                                       [packed = std::move(body)] { return unpack_policy(packed); });
-        } else if (session != nullptr && kind == Link::Kind::huge_pages) {
+        } else if (session != nullptr && kind == Link::Kind::question) {
             try {
-                link_.send(kind, {}, to_json(session->huge_pages()));
+                link_.send(Link::Kind::answer, text, answer(*session, body));
             } catch (const Error& error) {
-                link_.send(kind, error.what());
+                link_.send(Link::Kind::refusal, text, error.what());
             }
         } else if (session != nullptr) {
             publish(*session);

@@ -43,6 +43,9 @@ void Session::handle(Event& event) {
             on_call(event);
         }
     });
+    if (event.reply.drop_write) {
+        dirty_logs_.miss_all(); // Xen's emulator sets dirty bits itself.
+    }
     stepper_.settle(event);
     loan_.settle(event);
     mirror_.commit();

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "guest/session.hpp"
 #include "vesper/hello.h"
+#include "vesper/track.h"
 
 namespace vesper {
 
@@ -118,6 +119,10 @@ void Session::on_driver_call(Event& event) {
     auto& gpr = event.registers.gpr;
     const Va page{gpr[r10]};
     const uint64_t call = gpr[r9];
+    if (call == VESPER_CALL_TRACK || call == VESPER_CALL_UNTRACK) {
+        gpr[r8] = on_track_call(call, gpr[r10], frame_of(Gpa{gpr[r11]}));
+        return;
+    }
     bool done = false;
     if (!system_->needs_driver() || (door_ && agent_->site().page != page) ||
         call < VESPER_CALL_HELLO || call > VESPER_CALL_GOODBYE) {

@@ -89,7 +89,15 @@ bool Process::follow(const App& app) {
         return false;
     }
     app_ = &app;
+    if (dirty_log_ && !app.track) {
+        keep_dirty_log(nullptr);
+    }
     return true;
+}
+
+void Process::keep_dirty_log(std::unique_ptr<DirtyLog> log) {
+    space_.set_witness(log.get());
+    dirty_log_ = std::move(log);
 }
 
 void Process::forget_verdicts() {

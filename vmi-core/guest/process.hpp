@@ -5,6 +5,7 @@
 #include "guest/module_map.hpp"
 #include "guest/page_holds.hpp"
 #include "memory/mirror.hpp"
+#include "track/dirty_log.hpp"
 
 namespace vesper {
 
@@ -47,6 +48,10 @@ public:
     bool exposed() const { return exposed_; }
     // Whether it has ever passed a limit.
     bool degraded() const { return account_->degraded(); }
+
+    // Null ends it.
+    void keep_dirty_log(std::unique_ptr<DirtyLog> log);
+    const DirtyLog* dirty_log() const { return dirty_log_.get(); }
 
     void may_execute(Range range) { space_.cover(range); }
     void making_executable(Range range);
@@ -152,6 +157,7 @@ private:
     bool exposed_ = false;
     bool let_run_ = false; // A verdict has let some page run.
     unsigned retries_ = 0;
+    std::unique_ptr<DirtyLog> dirty_log_;
     Mirror::Space space_;
 };
 

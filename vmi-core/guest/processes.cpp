@@ -40,7 +40,11 @@ Process* Processes::find(SpaceId space) const {
 }
 
 Process* Processes::running(const Event& event) const {
-    const auto found = by_root_.find(frame_in(event.cr3));
+    return with_root(frame_in(event.cr3));
+}
+
+Process* Processes::with_root(Gfn root) const {
+    const auto found = by_root_.find(root);
     return found == by_root_.end() ? nullptr : found->second;
 }
 

@@ -24,6 +24,7 @@ public:
     const Budget& budget() const { return *budget_; }
 
     Process* running(const Event& event) const;
+    Process* with_root(Gfn root) const;
     const std::unordered_map<SpaceId, std::unique_ptr<Process>>& all() const { return processes_; }
 
     // What to do with a write to a frame that is neither a table nor hooked. `allow` means that it

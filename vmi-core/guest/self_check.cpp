@@ -73,7 +73,7 @@ void SelfCheck::walk(Walk& state, Mirror::Place table) {
         if ((entry & VESPER_PRESENT) == 0) {
             continue;
         }
-        if (!state.process.space.coverage().overlaps({base, base + span})) {
+        if (!state.process.space.watches({base, base + span})) {
             check_unwatched(state, entry, table.level, base);
             continue;
         }

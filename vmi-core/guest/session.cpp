@@ -70,7 +70,7 @@ Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy
               .journal = domain.journal()}),
       enforcer_(*system_, alerts, {domain.name(), domain.uuid()}),
       auditor_(domain, altp2m_, memory_, enforcer_, counters_),
-      modules_(*system_, memory_, rights_),
+      modules_(*system_, memory_, rights_), dirty_logs_(memory_, rights_, filter_of(agent_)),
       processes_({*system_, memory_, rights_, mirror_, modules_, enforcer_},
                  policy.for_guest(domain.name(), domain.uuid()), counters_) {
     if (agent_ && !system_->needs_driver()) {
@@ -133,6 +133,9 @@ void Session::audit() {
     auditor_.tick();
     audit_gate();
     regain_huge_pages();
+    if (sampling_ && std::chrono::steady_clock::now() > sampling_->until) {
+        sampling_.reset();
+    }
 }
 
 void Session::serve() {

@@ -7,6 +7,7 @@
 #include "guest/processes.hpp"
 #include "memory/table_writer.hpp"
 #include "os/discovery.hpp"
+#include "track/working_set.hpp"
 #include "trap/loan.hpp"
 #include "xen/monitor.hpp"
 
@@ -41,6 +42,8 @@ public:
     std::vector<ProcessStatus> processes() const;
     // Pauses the guest while it reads the upper levels of every page table.
     HugePages huge_pages();
+    // Pauses it while it reads every page table, or one process's.
+    WorkingSetSample sample_working_set(const WorkingSetRequest& request);
     Hits take_hits() { return enforcer_.take_hits(); }
 
 private:
@@ -50,6 +53,10 @@ private:
 
     // huge_pages.cpp
     void regain_huge_pages();
+
+    // tracking.cpp
+    uint64_t on_track_call(uint64_t call, uint64_t block, Gfn root);
+    std::vector<Gfn> live_roots(uint32_t pid) const;
 
     // gate.cpp
     bool open_gate(Va offered);
@@ -92,6 +99,7 @@ private:
     Enforcer enforcer_;
     Auditor auditor_;
     Modules modules_;
+    DirtyLogs dirty_logs_;
     Processes processes_;
     DoorWatch door_watch_{memory_};
     std::optional<GateDrain> leaving_gate_; // While we wait to give a driver its page back.
@@ -100,6 +108,15 @@ private:
     unsigned hellos_left_ = hello_burst;
     std::chrono::steady_clock::time_point next_regain_;
     bool regain_wanted_ = false;
+    struct Sampling {
+        Sampling(uint32_t token, WorkingSet set) : token(token), set(std::move(set)) {}
+
+        uint32_t token;
+        WorkingSet set;
+        uint64_t kernel = 0;
+        std::chrono::steady_clock::time_point until;
+    };
+    std::optional<Sampling> sampling_;
     Histogram forwarded_work_;
     bool gate_tried_ = false; // Since a driver last said goodbye.
     bool stopping_ = false;

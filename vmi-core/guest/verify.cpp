@@ -106,7 +106,8 @@ std::vector<std::string> Session::verify() {
                [&](Gfn frame, Access actual) { check.check_guest_frame(frame, actual); });
     if (agent_) {
         each_frame(VESPER_AGENT_VIEW, [&](Gfn frame, Access actual) {
-            if (frame != agent_->site().lent_frame && frame != local_apic) {
+            if (frame != agent_->site().lent_frame && frame != local_apic &&
+                !dirty_logs_.owns(frame)) {
                 check.check_agent_frame(frame, actual);
             }
         });

@@ -42,6 +42,8 @@ struct Limits {
     uint64_t spare_work = 2048;
     // Of one frame, as a table.
     uint64_t table_uses = 4096;
+    // In one guest, of tables that are watched only for a dirty log. Past it, that log ends.
+    uint64_t tracked_tables = 16384;
 
     Limit& operator[](Resource resource) { return kept.at(size_t(resource)); }
     const Limit& operator[](Resource resource) const { return kept.at(size_t(resource)); }

@@ -29,6 +29,7 @@ Mirror::Table::~Table() {
     if (std::erase(place->second, this); place->second.empty()) {
         space.tables_.erase(place);
     }
+    space.mirror_.witnessed_tables_ -= for_witness ? 1 : 0;
     std::erase(space.mirror_.frames_.at(frame).uses, this);
     space.mirror_.guard(frame);
 }
@@ -43,7 +44,7 @@ Range Mirror::Table::range_of(unsigned index) const {
 
 uint64_t Mirror::Table::mark_of(unsigned index) const {
     if (level > 1) {
-        return space.coverage_.overlaps(range_of(index)) ? 0 : VESPER_UNWATCHED;
+        return space.watches(range_of(index)) ? 0 : VESPER_UNWATCHED;
     }
     const Marks* marks = space.marks_for(base);
     return marks != nullptr ? (*marks)[index] : 0;
@@ -51,7 +52,8 @@ uint64_t Mirror::Table::mark_of(unsigned index) const {
 
 // A root's entries change too seldom to be worth a page of marks.
 const Marks* Mirror::Table::marks(Marks& room) const {
-    if (level == 1 || level == VESPER_ROOT_LEVEL || space.coverage_.is_whole()) {
+    if (level == 1 || level == VESPER_ROOT_LEVEL || space.coverage_.is_whole() ||
+        space.witness_ != nullptr) {
         return level == 1 ? space.marks_for(base) : nullptr;
     }
     room.fill(VESPER_UNWATCHED);
@@ -83,6 +85,44 @@ void Mirror::Space::cover(Range range) {
         mirror_.guard_above(*root, added);
     }
     revisit(added);
+}
+
+void Mirror::Space::set_witness(Witness* witness) {
+    witness_ = witness;
+    for (const auto& root : roots_) {
+        prune(*root);
+    }
+    for (const auto& [place, tables] : tables_) {
+        for (const Table* table : tables) {
+            mirror_.guard(table->frame);
+        }
+    }
+    if (witness != nullptr && account_ && account_->degraded()) {
+        witness->give_up(); // Some of its tables may not be watched.
+    } else if (witness != nullptr && !coverage_.is_whole()) {
+        revisit(user_range);
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
+void Mirror::Space::prune(Table& table) {
+    std::erase_if(table.children,
+                  [this](const auto& child) { return !watches(child.second->range()); });
+    for (const auto& [index, child] : table.children) {
+        prune(*child);
+    }
+}
+
+bool Mirror::Space::admit_for_witness(Gfn table) const {
+    return !mirror_.watches(table) &&
+           (!account_ || (mirror_.witnessed_tables_ < account_->limits().tracked_tables &&
+                          account_->has_slack()));
+}
+
+void Mirror::Space::fail_witness() const {
+    if (witness_ != nullptr) {
+        witness_->give_up();
+    }
 }
 
 const Marks* Mirror::Space::marks_for(Va base) const {
@@ -182,7 +222,10 @@ void Mirror::guard(Gfn frame) {
         if (state.uses.size() == 1) {
             const Table& table = *state.uses[0];
             Marks room;
-            filtered = filter_->admit(frame, table.level, table.marks(room));
+            const Witness* witness = table.space.witness_;
+            filtered =
+                filter_->admit(frame, table.level, table.marks(room),
+                               witness != nullptr ? table.base.value + witness->number() : 0);
         }
         if (!filtered) {
             filter_->dismiss(frame);
@@ -218,12 +261,25 @@ std::shared_ptr<Mirror::Table> Mirror::acquire(Space& space, Gfn frame, unsigned
             }
         }
     }
-    Charge charge = memory_.is_ram(frame) && space.may_work(1) ? space.admit(frame) : Charge{};
-    if (!charge || !space.may_work(cost_of_table) || space.entries_of(frame) == nullptr) {
+    if (!memory_.is_ram(frame)) {
+        return nullptr;
+    }
+    const bool for_witness = level < VESPER_ROOT_LEVEL &&
+                             !space.coverage_.overlaps({base, base + entry_span(level + 1)});
+    Charge charge = !for_witness && space.may_work(1) ? space.admit(frame) : Charge{};
+    if (for_witness
+            ? !space.admit_for_witness(frame)
+            : !charge || !space.may_work(cost_of_table) || space.entries_of(frame) == nullptr) {
+        space.fail_witness();
         return nullptr;
     }
     auto table = std::make_shared<Table>(space, frame, level, base);
     table->charge = std::move(charge);
+    table->for_witness = for_witness;
+    witnessed_tables_ += for_witness ? 1 : 0;
+    if (for_witness && level == 1) {
+        return table; // Nothing in it matters to protection.
+    }
     tighten(); // Before we read it, or a write could slip in between.
     scan(*table, user_range);
     return table;
@@ -232,11 +288,14 @@ std::shared_ptr<Mirror::Table> Mirror::acquire(Space& space, Gfn frame, unsigned
 // Follows the present entries of a table that overlap `range`.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
 void Mirror::scan(Table& table, Range range) {
-    range = range & Range{table.base, table.range_of(table.entry_count() - 1).end};
-    const bool wanted =
-        !range.empty() && table.space.may_work(4 + range.size() / entry_span(table.level) / 4);
+    range = range & table.range();
+    if (range.empty() || (table.level == 1 && !table.space.coverage_.overlaps(range))) {
+        return;
+    }
+    const bool wanted = table.space.may_work(4 + range.size() / entry_span(table.level) / 4);
     const uint64_t* entries = wanted ? table.space.entries_of(table.frame) : nullptr;
     if (entries == nullptr) {
+        table.space.fail_witness();
         return;
     }
     const unsigned last = vesper_entry_index(range.end.value - 1, table.level);
@@ -312,6 +371,7 @@ Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after,
     if (matters) {
         take_in(frame, {index, index + 1}, after);
     }
+    announce(entry, before, after);
     using enum Journal::Store::State;
     note(state, trying);
     const bool stored = __atomic_compare_exchange_n(slot, &before, after, false, __ATOMIC_SEQ_CST,
@@ -322,6 +382,18 @@ Mirror::Outcome Mirror::store(Gpa entry, uint64_t before, uint64_t after,
         return Outcome::raced;
     }
     return matters ? Outcome::relevant : Outcome::irrelevant;
+}
+
+void Mirror::announce(Gpa entry, uint64_t before, uint64_t after) const {
+    const unsigned index = entry.value % page_size / sizeof(uint64_t);
+    if (const auto found = frames_.find(frame_of(entry)); found != frames_.end()) {
+        for (const Table* table : found->second.uses) {
+            if (table->space.witness_ != nullptr && index < table->entry_count()) {
+                table->space.witness_->changing(table->range_of(index).begin, table->level, before,
+                                                after);
+            }
+        }
+    }
 }
 
 // Follows some entries of a frame in each of its uses: as they are, or as the first is about to be.
@@ -368,6 +440,13 @@ void Mirror::replace(Table& table, unsigned index, uint64_t entry) {
 }
 
 void Mirror::resync(Gfn frame) {
+    if (const auto found = frames_.find(frame); found != frames_.end()) {
+        for (const Table* table : found->second.uses) {
+            if (table->space.witness_ != nullptr) {
+                table->space.witness_->miss();
+            }
+        }
+    }
     take_in(frame, {0, VESPER_ENTRIES}, std::nullopt);
 }
 

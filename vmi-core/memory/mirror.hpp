@@ -10,6 +10,7 @@
 #include "memory/coverage.hpp"
 #include "memory/rights.hpp"
 #include "memory/table_filter.hpp"
+#include "memory/witness.hpp"
 
 namespace vesper {
 
@@ -61,6 +62,10 @@ public:
         // It is in force once the mirror has committed.
         void cover(Range range);
         const Coverage& coverage() const { return coverage_; }
+        // While there is one, every table is watched, once the mirror has committed. Those that are
+        // watched only for it count against no limit of the account's.
+        void set_witness(Witness* witness);
+        bool watches(Range range) const { return witness_ != nullptr || coverage_.overlaps(range); }
 
         // With KPTI a space has two roots, which share their lower tables.
         void watch(Gfn root);
@@ -82,12 +87,16 @@ public:
         const Marks* marks_for(Va base) const;
         bool may_work(uint64_t steps) const { return !account_ || account_->may_work(steps); }
         Charge admit(Gfn table) const;
+        bool admit_for_witness(Gfn table) const;
+        void fail_witness() const;
+        void prune(Table& table);
         const uint64_t* entries_of(Gfn table) const;
 
         Mirror& mirror_;
         Observer& observer_;
         std::shared_ptr<Account> account_;
         Coverage coverage_;
+        Witness* witness_ = nullptr;
         std::unordered_map<Va, Marks> marks_;
         std::map<std::pair<Va, unsigned>, std::vector<Table*>> tables_; // By base and level.
         std::vector<std::shared_ptr<Table>> roots_;
@@ -108,6 +117,8 @@ public:
     }
     // The same for the current event, so that a successor can tell whether it was made.
     Outcome store(Journal& journal, Journal::Store request);
+    // Tells witnesses of a change that the caller is about to make.
+    void announce(Gpa entry, uint64_t before, uint64_t after) const;
     // Catches up with a table that was written behind our back.
     void resync(Gfn frame);
 
@@ -124,6 +135,7 @@ private:
 
         unsigned entry_count() const;
         Range range_of(unsigned index) const;
+        Range range() const { return {base, range_of(entry_count() - 1).end}; }
         uint64_t mark_of(unsigned index) const;
         // Null if all are zero. `room` may be used for them.
         const Marks* marks(Marks& room) const;
@@ -134,7 +146,8 @@ private:
         Va base;
         std::map<unsigned, std::shared_ptr<Table>> children;
         Charge charge;
-        uint64_t revisit = 0; // The last that came by.
+        bool for_witness = false; // It has no charge.
+        uint64_t revisit = 0;     // The last that came by.
     };
 
     struct Frame {
@@ -162,6 +175,7 @@ private:
     TableFilter* filter_;
     std::unordered_map<Gfn, Frame> frames_;
     std::vector<std::pair<Space*, Range>> revisits_;
+    size_t witnessed_tables_ = 0;
     uint64_t revisit_ = 0; // Counts them.
     std::pair<const uint64_t*, uint64_t>
         upcoming_; // An entry, and what is about to be stored in it.

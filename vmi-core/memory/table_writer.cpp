@@ -64,9 +64,14 @@ TableWriter::Outcome TableWriter::finish_walk(const Event& event) {
         const Gfn frame = frame_of(Gpa{address});
         return self.mirror_.watches(frame) ? table_at(self.memory_, frame) : nullptr;
     };
+    const auto dirtying = [](const void* context, uint64_t table, unsigned index, uint64_t entry) {
+        static_cast<const TableWriter*>(context)->mirror_.announce(
+            Gpa{table + index * sizeof entry}, entry, entry | VESPER_DIRTY);
+    };
     // A pass that changes nothing usually means that another vCPU got there first.
     unsigned& idle = idle_walks_[event.vcpu];
-    if (vesper_finish_walk(event.cr3, event.linear->value, event.physical.value, watched, this)) {
+    if (vesper_finish_walk(event.cr3, event.linear->value, event.physical.value, watched, dirtying,
+                           this)) {
         idle = 0;
     } else if (++idle == idle_walk_limit) {
         idle = 0;

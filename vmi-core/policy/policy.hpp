@@ -59,6 +59,7 @@ struct App {
     // With the policy's mode applied.
     std::array<Action, 3> actions = {Action::block, Action::block, Action::block};
     bool jit = false;
+    bool track = false;     // Programs in the guest may have a dirty log of it.
     std::string audited_by; // The file whose `mode: audit` holds for it, if any does.
     // Empty until the policy is narrowed to a guest.
     std::vector<std::shared_ptr<const Exemption>> exemptions;

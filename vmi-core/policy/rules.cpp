@@ -127,8 +127,8 @@ std::vector<PathPattern> RuleReader::paths(const Value& value, Bare bare) {
 }
 
 App RuleReader::app(const Value& value) {
-    const auto keys =
-        value.mapping({"name", "path", "exploit", "injection", "hooks", "jit"}, {"name", "path"});
+    const auto keys = value.mapping(
+        {"name", "path", "exploit", "injection", "hooks", "jit", "track"}, {"name", "path"});
     App app;
     app.name = keys.at("name").text();
     app.origin = value.where();
@@ -139,6 +139,7 @@ App RuleReader::app(const Value& value) {
         }
     }
     app.jit = keys.contains("jit") && keys.at("jit").choice(jit_names) == 1;
+    app.track = keys.contains("track") && keys.at("track").choice(truth_names) == 1;
     return app;
 }
 

@@ -87,6 +87,15 @@ std::string to_json(const HugePages& pages) {
                     {"all", describe(pages.all)}});
 }
 
+std::string to_json(const WorkingSetSample& sample) {
+    return text_of({{"number", sample.number},
+                    {"mapped", sample.mapped},
+                    {"touched", sample.touched},
+                    {"hot", sample.hot},
+                    {"hot_in_huge_pages", sample.hot_in_huge_pages},
+                    {"kernel", sample.kernel}});
+}
+
 std::string_view agent_of(const GuestStatus& guest) {
     constexpr Names<4> names = {"off", "on", "no_driver", "unavailable"};
     return names.at(guest.state != GuestState::unprotected ? size_t(guest.counters.agent_state)

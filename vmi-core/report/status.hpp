@@ -48,6 +48,24 @@ struct GuestStatus {
 
 std::string_view agent_of(const GuestStatus& guest);
 
+struct WorkingSetRequest {
+    uint32_t token = 0; // The same for each sample of one count.
+    uint32_t pid = 0;   // 0 for the whole guest.
+    unsigned threshold = 1;
+    unsigned patience = 0; // Seconds within which the next will come. 0 ends the count.
+};
+
+// In pages.
+struct WorkingSetSample {
+    uint64_t number = 0;
+    uint64_t mapped = 0;
+    uint64_t touched = 0;
+    uint64_t hot = 0;
+    uint64_t hot_in_huge_pages = 0;
+    uint64_t kernel = 0;
+};
+std::string to_json(const WorkingSetSample& sample);
+
 struct ExceptionStatus {
     std::string reason;
     uint64_t hits = 0;

@@ -29,6 +29,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "vesper/paging.h"
 #include "vesper/store.h"
 
 // The start of the image. Offsets are from the gate's page, which comes first.
@@ -138,6 +139,7 @@ enum {
     // A directory word holds a table's level, and above that the number of its page of marks.
     VESPER_LEVEL_BITS = 3,
     VESPER_LEVEL_MASK = 7,
+    VESPER_TRACKED = 0x8000, // Its top bit says that the table's changes go in a dirty log.
 };
 
 // Read-only to the agent. All addresses are guest physical, which is also how the agent maps them.
@@ -146,6 +148,10 @@ struct vesper_shared {
     uint64_t directory; // One uint16_t for each frame; zero unless it is a watched table.
     uint64_t marks;     // Pages of 512 marks. The first is blank, for tables that have none.
     uint64_t any_space; // If set, some process matters though its root is not watched.
+    // For each 512 frames, a page with a word for each: the first address that a tracked table
+    // covers, plus the number of its log.
+    uint64_t tracked;
+    uint64_t logs[VESPER_LOGS]; // Each as in a call, or zero.
     struct vesper_site sites[VESPER_SITE_COUNT];
 };
 

@@ -28,6 +28,7 @@
 #define VESPER_UNWATCHED UINT64_C(0x8)
 
 enum { VESPER_ROOT_LEVEL = 4, VESPER_ENTRIES = 512, VESPER_USER_ENTRIES = 256 };
+enum { VESPER_LOGS = 64 };
 
 // Levels count from 1, the tables of 4 KiB pages.
 static inline unsigned vesper_level_shift(unsigned level) {
@@ -80,13 +81,17 @@ static inline bool vesper_change_matters(unsigned level, unsigned index, uint64_
 
 // Returns the table at a physical address if it is watched, and null if it is not.
 typedef uint64_t* (*vesper_watched_table)(const void* context, uint64_t address);
+// Is told of a leaf in that table, before the walk makes it dirty.
+typedef void (*vesper_dirtying)(const void* context, uint64_t table, unsigned index,
+                                uint64_t entry);
 
 // Does what the page walker was refused, and returns whether that changed anything.
 //
 // The fault does not say whether the access was a write. So the first pass sets accessed bits
 // only. If the same leaf faults again with those all set, the walker can only want it dirty.
 static inline bool vesper_finish_walk(uint64_t cr3, uint64_t linear, uint64_t faulted,
-                                      vesper_watched_table watched, const void* context) {
+                                      vesper_watched_table watched, vesper_dirtying dirtying,
+                                      const void* context) {
     bool changed = false;
     uint64_t parent = cr3;
 #pragma GCC unroll 4
@@ -105,6 +110,7 @@ static inline bool vesper_finish_walk(uint64_t cr3, uint64_t linear, uint64_t fa
         if (leaf && !changed && wanted == entry && (entry & VESPER_WRITABLE) != 0 &&
             ((parent ^ faulted) & VESPER_FRAME) == 0) {
             wanted |= VESPER_DIRTY;
+            dirtying(context, parent & VESPER_FRAME, vesper_entry_index(linear, level), entry);
         }
         if (wanted != entry) {
             changed = true;

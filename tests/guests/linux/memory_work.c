@@ -1,12 +1,16 @@
-// memory-work churn ROUNDS | cycle MIB ROUNDS | hold-huge COUNT: keeps the memory manager busy.
+// memory-work churn ROUNDS | cycle MIB ROUNDS | hold-huge COUNT | hot MIB HOT_MIB read|write|mixed:
+// keeps the memory manager busy.
 #include <err.h>
 #include <fcntl.h>
+#include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <x86intrin.h>
 
 enum { PAGE = 4096, HUGE = 2 << 20, LIVE = 64 };
 
@@ -73,6 +77,33 @@ static void hold_huge(size_t count) {
     getchar();
 }
 
+static volatile sig_atomic_t asked;
+
+static void ask(int number) {
+    asked = number;
+}
+
+// Prints the array's address, and then on SIGUSR1 its passes and the time.
+static void loop_over_part(size_t size, size_t hot, const char* manner) {
+    volatile char* area = map(size);
+    const bool writes[2] = {strcmp(manner, "write") == 0, strcmp(manner, "read") != 0};
+    for (size_t at = 0; at < size; at += PAGE) {
+        area[at] = 1;
+    }
+    signal(SIGUSR1, ask);
+    setlinebuf(stdout);
+    printf("%lu\n", (uintptr_t)area);
+    for (long passes = 0;; passes++) {
+        for (size_t at = 0; at < hot; at += PAGE) {
+            writes[at / PAGE % 2] ? (void)(area[at] = 1) : (void)area[at];
+        }
+        if (asked) {
+            asked = 0;
+            printf("%ld %llu\n", passes, __rdtsc());
+        }
+    }
+}
+
 int main(int argc, char** argv) {
     if (argc == 3 && strcmp(argv[1], "churn") == 0) {
         churn(atol(argv[2]));
@@ -80,7 +111,9 @@ int main(int argc, char** argv) {
         cycle((size_t)atol(argv[2]) << 20, atol(argv[3]));
     } else if (argc == 3 && strcmp(argv[1], "hold-huge") == 0) {
         hold_huge(atol(argv[2]));
+    } else if (argc == 5 && strcmp(argv[1], "hot") == 0) {
+        loop_over_part((size_t)atol(argv[2]) << 20, (size_t)atol(argv[3]) << 20, argv[4]);
     } else {
-        errx(2, "usage: memory-work churn ROUNDS | cycle MIB ROUNDS | hold-huge COUNT");
+        errx(2, "usage: memory-work churn|cycle|hold-huge|hot NUMBER...");
     }
 }

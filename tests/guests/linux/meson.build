@@ -10,6 +10,7 @@ guest_programs = [
   executable('kernel-bytes', 'kernel_bytes.c', override_options: plain),
   executable('flood', 'flood.c', 'payload.S', override_options: plain),
   executable('memory-work', 'memory_work.c', override_options: plain),
+  executable('tracking', 'tracking.c', include_directories: sdk, link_with: libvesper, override_options: plain),
   executable('ticks', 'ticks.c', override_options: plain),
   executable('table-writes', 'table_writes.c', override_options: plain),
 ]

@@ -109,8 +109,30 @@ static void spin(void) {
     }
 }
 
+// Writes twice so many MiB once, and then keeps to the first half: it reads one page and writes the
+// next.
+static void hot(void) {
+    const size_t size = (size_t)parse_number(argument) << 20;
+    volatile uint8_t* area = allocate(2 * size, PAGE_READWRITE);
+    for (size_t at = 0; at < 2 * size; at += PAGE) {
+        area[at] = 1;
+    }
+    print("ready\n");
+    for (size_t at = 0;; at = (at + 2UL * PAGE) % size) {
+        area[at + PAGE] = area[at];
+    }
+}
+
 const struct route ordinary_routes[] = {
-    {L"spin", spin},   {L"hold", hold},   {L"reload", reload},         {L"relocated", relocated},
-    {L"trim", trim},   {L"spawn", spawn}, {L"exit", exit_with_status}, {L"threads", threads},
-    {L"churn", churn}, {NULL, NULL},
+    {L"spin", spin},
+    {L"hold", hold},
+    {L"reload", reload},
+    {L"relocated", relocated},
+    {L"trim", trim},
+    {L"spawn", spawn},
+    {L"exit", exit_with_status},
+    {L"threads", threads},
+    {L"churn", churn},
+    {L"hot", hot},
+    {NULL, NULL},
 };

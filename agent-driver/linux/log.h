@@ -1,0 +1,27 @@
+// One process's dirty log, which the agent or the appliance writes. vesper/track.h has the
+// protocol.
+#ifndef LOG_H
+#define LOG_H
+
+#include "pages.h"
+
+struct log {
+    struct mm_struct* mm;
+    struct list_head link;
+    u64* words;
+    unsigned order;
+    u64 tail;
+    unsigned long missed_pins;
+    struct xarray blocks;
+};
+
+// Each returns 0 or a negative errno. The caller must be a user of the mm for these two.
+int log_open(struct log* log, struct mm_struct* mm, u64 entries);
+// `everything` may be given as true, and is set if it has to be.
+int log_collect(struct log* log, bool* everything, struct runs* runs);
+void log_close(struct log* log);
+
+// In any context.
+void log_pinned(struct log* log, unsigned long start, unsigned long count);
+
+#endif

@@ -1,0 +1,223 @@
+#include "rearm.h"
+
+#include <asm/tlbflush.h>
+#include <linux/hugetlb.h>
+#include <linux/slab.h>
+
+enum { BATCH = 8 * PTRS_PER_PTE };
+
+// Until the flush, a CPU can still write a page whose entry is clean. Reclaim would take that for
+// an unchanged page, so we hold each until then.
+struct batch {
+    struct mm_struct* mm;
+    size_t count;
+    struct folio* held[BATCH];
+};
+
+// Modules are given no narrower flush.
+static void flush_here(void* unused) {
+    __flush_tlb_all();
+}
+
+static void flush(struct batch* batch) {
+    if (batch->count > 0) {
+        on_each_cpu(flush_here, NULL, true);
+    }
+    while (batch->count > 0) {
+        folio_put(batch->held[--batch->count]);
+    }
+}
+
+// The kernel has the dirtiness before the entry loses it. The table must be locked.
+static void clean(struct batch* batch, struct folio* folio, void* entry) {
+    if (!folio_test_dirty(folio)) {
+        folio_mark_dirty(folio);
+    }
+    folio_get(folio);
+    batch->held[batch->count++] = folio;
+    clear_bit(_PAGE_BIT_DIRTY, entry);
+}
+
+// How many entries map any of it. Where it is also mapped whole, Linux counts that in each page.
+static long mappings_of(struct folio* folio) {
+    const long pages = folio_nr_pages(folio);
+    const long whole = folio_test_large(folio) ? folio_entire_mapcount(folio) : 0;
+    long count = whole;
+    for (long i = 0; i < pages; i++) {
+        count += atomic_read(&folio_page(folio, i)->_mapcount) + 1;
+    }
+    if (!folio_test_anon(folio)) {
+        return count - whole * pages;
+    }
+    return count - (folio_test_large(folio) && PageDoubleMap(&folio->page) ? pages : 0);
+}
+
+// Direct I/O and the like take only a reference, which we can tell from no other. One that is on no
+// list has one for whoever is moving it.
+static bool is_in_other_hands(struct folio* folio) {
+    const bool cached = !folio_test_anon(folio) || folio_test_swapcache(folio);
+    return folio_ref_count(folio) > mappings_of(folio) + (cached ? folio_nr_pages(folio) : 0) +
+                                        folio_test_private(folio) + !folio_test_lru(folio);
+}
+
+static void rearm_huge(struct batch* batch, struct block* block, pmd_t* entry) {
+    struct folio* folio = page_folio(pmd_page(*entry));
+    const bool own = folio_test_anon(folio);
+    if (own) {
+        bitmap_or(block->written, block->written, block->fresh, PTRS_PER_PTE);
+    }
+    if (!own && !folio->mapping) { // The huge page of zeros.
+        bitmap_zero(block->pinned, PTRS_PER_PTE);
+        return;
+    }
+    if (folio_maybe_dma_pinned(folio)) {
+        bitmap_or(block->pinned, block->pinned, block->written, PTRS_PER_PTE);
+    } else if (!is_in_other_hands(folio)) {
+        bitmap_zero(block->pinned, PTRS_PER_PTE);
+    }
+    if (pmd_dirty(*entry)) {
+        clean(batch, folio, entry);
+    }
+}
+
+// Returns whether it is pinned. What is only fresh, and is a file's or zeros, has not been written.
+static bool rearm_page(struct batch* batch, struct block* block, pte_t* entry, unsigned index) {
+    const unsigned long value = READ_ONCE(entry->pte);
+    const bool dirty = (value & _PAGE_DIRTY) != 0;
+    if (!(value & _PAGE_PRESENT)) {
+        // It may be there, but closed to the process for now.
+        __set_bit(index, block->written);
+        return (value & _PAGE_PROTNONE) && test_bit(index, block->pinned);
+    }
+    if (value & (_PAGE_SPECIAL | _PAGE_DEVMAP)) { // The kernel has nowhere to keep its dirtiness.
+        return dirty;
+    }
+    struct folio* folio = page_folio(pfn_to_page((value & PTE_PFN_MASK) >> PAGE_SHIFT));
+    if (folio_test_anon(folio)) {
+        __set_bit(index, block->written);
+    }
+    const bool pinned = folio_maybe_dma_pinned(folio) ||
+                        (test_bit(index, block->pinned) && is_in_other_hands(folio));
+    if (dirty) {
+        clean(batch, folio, entry);
+    }
+    return pinned && (folio_test_anon(folio) || (value & _PAGE_RW));
+}
+
+static void rearm_table(struct batch* batch, struct block* block, pmd_t* table,
+                        unsigned long start) {
+    DECLARE_BITMAP(wanted, PTRS_PER_PTE);
+    DECLARE_BITMAP(pinned, PTRS_PER_PTE) = {};
+    bitmap_or(wanted, block->written, block->fresh, PTRS_PER_PTE);
+    spinlock_t* lock;
+    pte_t* entries = pte_offset_map_lock(batch->mm, table, start, &lock);
+    for (unsigned word = 0; word < ARRAY_SIZE(wanted); word++) {
+        for (unsigned long bits = wanted[word]; bits != 0; bits &= bits - 1) {
+            const unsigned index = word * BITS_PER_LONG + __ffs(bits);
+            if (rearm_page(batch, block, &entries[index], index)) {
+                __set_bit(index, pinned);
+            }
+        }
+    }
+    pte_unmap_unlock(entries, lock);
+    bitmap_copy(block->pinned, pinned, PTRS_PER_PTE);
+}
+
+// Null if a table above is missing. `next` is then the first address that is not under the same
+// gap.
+static pmd_t* entry_above(struct mm_struct* mm, unsigned long address, unsigned long* next) {
+    pgd_t* pgd = pgd_offset(mm, address);
+    p4d_t* p4d = pgd_none(*pgd) ? NULL : p4d_offset(pgd, address);
+    pud_t* pud = !p4d || p4d_none(*p4d) ? NULL : pud_offset(p4d, address);
+    pmd_t* pmd = !pud || pud_none(*pud) || pud_large(*pud) ? NULL : pmd_offset(pud, address);
+    *next = (address | ((pmd ? PMD_SIZE : pud ? PUD_SIZE : P4D_SIZE) - 1)) + 1;
+    return pmd;
+}
+
+// Their tables can be shared and have locks of their own, so we leave them as they are.
+static bool cannot_rearm(struct vm_area_struct* area) {
+    return area && (is_vm_hugetlb_page(area) || (area->vm_flags & VM_HUGEPAGE && vma_is_dax(area)));
+}
+
+static void rearm_block(struct batch* batch, struct block* block, unsigned long start) {
+    bitmap_or(block->written, block->written, block->pinned, PTRS_PER_PTE);
+    if (cannot_rearm(vma_lookup(batch->mm, start))) {
+        bitmap_copy(block->pinned, block->written, PTRS_PER_PTE);
+        return;
+    }
+    unsigned long unused;
+    pmd_t* entry = entry_above(batch->mm, start, &unused);
+    if (!entry) {
+        bitmap_zero(block->pinned, PTRS_PER_PTE);
+        return;
+    }
+    // With the mmap lock held a table stays, but a huge page may be split or dropped.
+    spinlock_t* lock = pmd_lock(batch->mm, entry);
+    const unsigned long value = entry->pmd;
+    if (value & _PAGE_PRESENT && value & _PAGE_PSE) {
+        if (value & _PAGE_DEVMAP) {
+            bitmap_copy(block->pinned, block->written, PTRS_PER_PTE);
+        } else {
+            rearm_huge(batch, block, entry);
+        }
+    } else if (!(value & (_PAGE_PRESENT | _PAGE_PROTNONE))) {
+        bitmap_zero(block->pinned, PTRS_PER_PTE);
+    }
+    spin_unlock(lock);
+    if (value & _PAGE_PRESENT && !(value & _PAGE_PSE)) {
+        rearm_table(batch, block, entry, start);
+    }
+    if (batch->count > BATCH - PTRS_PER_PTE) {
+        flush(batch);
+    }
+}
+
+int rearm_blocks(struct mm_struct* mm, struct xarray* blocks) {
+    struct batch* batch = kvmalloc(sizeof *batch, GFP_KERNEL_ACCOUNT);
+    if (!batch) {
+        return -ENOMEM;
+    }
+    batch->mm = mm;
+    batch->count = 0;
+    unsigned long index;
+    struct block* block;
+    xa_for_each(blocks, index, block) {
+        rearm_block(batch, block, index << PMD_SHIFT);
+        cond_resched();
+    }
+    flush(batch);
+    kvfree(batch);
+    return 0;
+}
+
+// Any of them may have been pinned while we were not looking.
+static int suspect_all(struct vm_area_struct* area, struct xarray* blocks) {
+    const bool blind = cannot_rearm(area);
+    for (unsigned long at = area->vm_start, next; at < area->vm_end; at = next) {
+        next = (at | (PMD_SIZE - 1)) + 1;
+        const pmd_t* entry = blind ? NULL : entry_above(area->vm_mm, at, &next);
+        if (!blind && (!entry || pmd_none(*entry))) {
+            continue;
+        }
+        struct block* block = block_at(blocks, at);
+        if (!block) {
+            return -ENOMEM;
+        }
+        bitmap_set(block->pinned, pte_index(at), (min(next, area->vm_end) - at) >> PAGE_SHIFT);
+        cond_resched();
+    }
+    return 0;
+}
+
+int rearm_everything(struct mm_struct* mm, struct xarray* blocks, struct runs* runs) {
+    VMA_ITERATOR(areas, mm, 0);
+    struct vm_area_struct* area;
+    int error = 0;
+    for_each_vma(areas, area) {
+        if (area->vm_flags & VM_MAYWRITE) {
+            error = error ?: suspect_all(area, blocks);
+            error = error ?: add_run(runs, area->vm_start, area->vm_end - area->vm_start);
+        }
+    }
+    return error ?: rearm_blocks(mm, blocks);
+}

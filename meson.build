@@ -35,7 +35,9 @@ if sanitized
   )
   # At a random address, a program may land in the part that Clang 14's ASan needs for itself.
   add_project_link_arguments('-no-pie', language: 'cpp')
-  engine_options = {'cpp_args': '-fsanitize=fuzzer-no-link', 'cpp_pch': 'pch/engine.hpp', 'pic': false}
+  engine_options = {'cpp_args': '-fsanitize=fuzzer-no-link', 'cpp_pch': 'pch/engine.hpp', 'pic': false,
+  # Instrumenting the same templates in each file is most of this build.
+  'override_options': ['unity=on', 'unity_size=16']}
 else
   # What is tested is what is shipped, so this is not left to the packages.
   add_project_arguments(

@@ -186,10 +186,23 @@ RARE static int make_logged_store(struct vesper_cpu* cpu, const struct vesper_sh
     return finish_store(cpu, physical(slot), before, after);
 }
 
+INLINE bool store_matters(const struct vesper_shared* shared, unsigned word, uint64_t slot,
+                          uint64_t before, uint64_t after) {
+    if (!vesper_change_could_matter(before, after)) {
+        return false;
+    }
+    const unsigned index = slot % PAGE / sizeof(uint64_t);
+    const uint64_t page = word % VESPER_TRACKED >> VESPER_LEVEL_BITS;
+    const uint64_t* marks = physical(shared->marks + page * PAGE);
+    return vesper_change_matters(word & VESPER_LEVEL_MASK, index, before, after,
+                                 __atomic_load_n(&marks[index], __ATOMIC_RELAXED));
+}
+
 // Makes a store whose bytes have been checked, here or through the appliance. After a race the
 // instruction runs again, and so comes back here.
 INLINE int make_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
-                      const struct vesper_site* site, const struct vesper_frame* frame) {
+                      const struct vesper_site* site, const struct vesper_frame* frame,
+                      bool plain) {
     // A single-stepping guest expects a trap after the instruction, which we would not raise.
     if ((frame->rflags & VESPER_TF) != 0 ||
         !vesper_store_fits(&site->store, frame->gpr, cpu->linear)) {
@@ -199,18 +212,15 @@ INLINE int make_store(struct vesper_cpu* cpu, const struct vesper_shared* shared
     uint64_t* slot = physical(address);
     uint64_t before = __atomic_load_n(slot, __ATOMIC_RELAXED);
     const struct vesper_effect effect =
-        vesper_store_effect(&site->store, frame->gpr, frame->rflags, before, cpu->physical % 8);
+        plain ? vesper_sized_effect(&site->store, frame->gpr, frame->rflags, before, 0, 8)
+              : vesper_store_effect(&site->store, frame->gpr, frame->rflags, before,
+                                    cpu->physical % 8);
     edit(cpu, frame->rip + site->length, effect);
 
     // Announce the write before reading the rules for it.
     __atomic_store_n(&cpu->writing, address / PAGE, __ATOMIC_SEQ_CST);
     const unsigned word = directory_word(shared, address);
-    const unsigned index = address % PAGE / sizeof(uint64_t);
-    const uint64_t* marks =
-        physical(shared->marks + (uint64_t)(word % VESPER_TRACKED >> VESPER_LEVEL_BITS) * PAGE);
-    const uint64_t mark = __atomic_load_n(&marks[index], __ATOMIC_RELAXED);
-    if (word == 0 ||
-        vesper_change_matters(word & VESPER_LEVEL_MASK, index, before, effect.entry, mark)) {
+    if (word == 0 || store_matters(shared, word, address, before, effect.entry)) {
         __atomic_store_n(&cpu->writing, 0, __ATOMIC_RELEASE);
         return word != 0 ? forward(cpu, address, before, effect.entry) : VESPER_EXIT_RETRY;
     }
@@ -222,7 +232,7 @@ INLINE int make_store(struct vesper_cpu* cpu, const struct vesper_shared* shared
 
 RARE static int filter_any_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
                                  const struct vesper_site* site, const struct vesper_frame* frame) {
-    return same_bytes(cpu, site) ? make_store(cpu, shared, site, frame) : VESPER_EXIT_RETRY;
+    return same_bytes(cpu, site) ? make_store(cpu, shared, site, frame, false) : VESPER_EXIT_RETRY;
 }
 
 // What cannot be read counts as mattering.
@@ -278,7 +288,7 @@ INLINE int filter_frame(struct vesper_cpu* cpu, const struct vesper_shared* shar
     }
     if (site && fault == (FAULT_WRITE | FAULT_HAS_LINEAR | FAULT_ON_OPERAND)) {
         return plainly_same_bytes(cpu, site, frame->rip) && site->store.plain
-                   ? make_store(cpu, shared, site, frame)
+                   ? make_store(cpu, shared, site, frame, true)
                    : filter_any_store(cpu, shared, site, frame);
     }
     return fault == (FAULT_WRITE | FAULT_HAS_LINEAR) ? filter_walk(cpu, shared) : VESPER_EXIT_RETRY;

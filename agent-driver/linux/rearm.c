@@ -2,6 +2,7 @@
 
 #include <asm/tlbflush.h>
 #include <linux/hugetlb.h>
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
 
 enum { BATCH = 8 * PTRS_PER_PTE };
@@ -10,6 +11,7 @@ enum { BATCH = 8 * PTRS_PER_PTE };
 // an unchanged page, so we hold each until then.
 struct batch {
     struct mm_struct* mm;
+    bool shares; // Some of the present block is a shared mapping.
     size_t count;
     struct folio* held[BATCH];
 };
@@ -101,7 +103,8 @@ static bool rearm_page(struct batch* batch, struct block* block, pte_t* entry, u
     if (dirty) {
         clean(batch, folio, entry);
     }
-    return pinned && (folio_test_anon(folio) || (value & _PAGE_RW));
+    // What others hold of a file is not for writing through a private mapping of it.
+    return pinned && (folio_test_anon(folio) || batch->shares);
 }
 
 static void rearm_table(struct batch* batch, struct block* block, pmd_t* table,
@@ -123,43 +126,52 @@ static void rearm_table(struct batch* batch, struct block* block, pmd_t* table,
     bitmap_copy(block->pinned, pinned, PTRS_PER_PTE);
 }
 
-// Null if a table above is missing. `next` is then the first address that is not under the same
-// gap.
+// Null if there is no table of them. `next` is then the first address that is not under the same
+// gap. A page of a gigabyte is given as each of its parts.
 static pmd_t* entry_above(struct mm_struct* mm, unsigned long address, unsigned long* next) {
     pgd_t* pgd = pgd_offset(mm, address);
     p4d_t* p4d = pgd_none(*pgd) ? NULL : p4d_offset(pgd, address);
-    pud_t* pud = !p4d || p4d_none(*p4d) ? NULL : pud_offset(p4d, address);
-    pmd_t* pmd = !pud || pud_none(*pud) || pud_large(*pud) ? NULL : pmd_offset(pud, address);
-    *next = (address | ((pmd ? PMD_SIZE : pud ? PUD_SIZE : P4D_SIZE) - 1)) + 1;
-    return pmd;
+    pud_t* place = !p4d || p4d_none(*p4d) ? NULL : pud_offset(p4d, address);
+    pud_t pud = place ? READ_ONCE(*place) : (pud_t){};
+    *next = (address | ((!pud_none(pud) ? PMD_SIZE : place ? PUD_SIZE : P4D_SIZE) - 1)) + 1;
+    return pud_none(pud)                         ? NULL
+           : pud_large(pud) || !pud_present(pud) ? (pmd_t*)place
+                                                 : pmd_offset(&pud, address);
 }
 
 // Their tables can be shared and have locks of their own, so we leave them as they are.
 static bool cannot_rearm(struct vm_area_struct* area) {
-    return area && (is_vm_hugetlb_page(area) || (area->vm_flags & VM_HUGEPAGE && vma_is_dax(area)));
+    return is_vm_hugetlb_page(area) || vma_is_dax(area);
 }
 
 static void rearm_block(struct batch* batch, struct block* block, unsigned long start) {
     bitmap_or(block->written, block->written, block->pinned, PTRS_PER_PTE);
-    if (cannot_rearm(vma_lookup(batch->mm, start))) {
-        bitmap_copy(block->pinned, block->written, PTRS_PER_PTE);
-        return;
+    VMA_ITERATOR(areas, batch->mm, start);
+    struct vm_area_struct* area;
+    bool mapped = false;
+    batch->shares = false;
+    for_each_vma_range(areas, area, start + PMD_SIZE) {
+        if (cannot_rearm(area)) {
+            bitmap_copy(block->pinned, block->written, PTRS_PER_PTE);
+            return;
+        }
+        mapped = true;
+        batch->shares = batch->shares || (area->vm_flags & VM_SHARED);
     }
+    // munmap frees tables with only the read lock, but never one that is over some mapping.
     unsigned long unused;
-    pmd_t* entry = entry_above(batch->mm, start, &unused);
+    pmd_t* entry = mapped ? entry_above(batch->mm, start, &unused) : NULL;
     if (!entry) {
         bitmap_zero(block->pinned, PTRS_PER_PTE);
         return;
     }
-    // With the mmap lock held a table stays, but a huge page may be split or dropped.
+    // A huge page may be split or dropped meanwhile.
     spinlock_t* lock = pmd_lock(batch->mm, entry);
     const unsigned long value = entry->pmd;
-    if (value & _PAGE_PRESENT && value & _PAGE_PSE) {
-        if (value & _PAGE_DEVMAP) {
-            bitmap_copy(block->pinned, block->written, PTRS_PER_PTE);
-        } else {
-            rearm_huge(batch, block, entry);
-        }
+    if (value & _PAGE_PRESENT && value & _PAGE_PSE && value & (_PAGE_SPECIAL | _PAGE_DEVMAP)) {
+        bitmap_copy(block->pinned, block->written, PTRS_PER_PTE);
+    } else if (value & _PAGE_PRESENT && value & _PAGE_PSE) {
+        rearm_huge(batch, block, entry);
     } else if (!(value & (_PAGE_PRESENT | _PAGE_PROTNONE))) {
         bitmap_zero(block->pinned, PTRS_PER_PTE);
     }
@@ -192,11 +204,12 @@ int rearm_blocks(struct mm_struct* mm, struct xarray* blocks) {
 
 // Any of them may have been pinned while we were not looking.
 static int suspect_all(struct vm_area_struct* area, struct xarray* blocks) {
-    const bool blind = cannot_rearm(area);
     for (unsigned long at = area->vm_start, next; at < area->vm_end; at = next) {
-        next = (at | (PMD_SIZE - 1)) + 1;
-        const pmd_t* entry = blind ? NULL : entry_above(area->vm_mm, at, &next);
-        if (!blind && (!entry || pmd_none(*entry))) {
+        const pmd_t* entry = entry_above(area->vm_mm, at, &next);
+        if (fatal_signal_pending(current)) {
+            return -EINTR;
+        }
+        if (!entry || pmd_none(*entry)) {
             continue;
         }
         struct block* block = block_at(blocks, at);

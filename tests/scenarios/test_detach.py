@@ -27,21 +27,32 @@ def test_a_migration_that_fails_and_one_that_works(lab):
     vesperd.stop()
     vesperd = start(lab)
     lab.dom0.check("rm /tmp/operations; sleep 2")
-    settle(lab, vesperd, lambda guests: guests[GUEST]["reason"].endswith("for: a migration"))
+    settle(lab, vesperd, lambda guests: "for: a migration" in guests[GUEST]["reason"])
     assert attack_linux(lab) == "effect"
-    lab.dom0.check(": > /tmp/operations")
+    # Neither the hook nor a command ends a request that is not its own.
+    lab.dom0.check(f"vesper detach --reason mine {GUEST}; : > /tmp/operations")
+    assert lab.dom0.run(f"vesper detach {GUEST} -- sh -c 'sleep 2.5; exit 7'").status == 7
+    assert lab.dom0.check(f"xenstore ls /local/domain/{probe.domain}/vesper-detach").endswith(
+        '"mine"\n'
+    )
+    assert (
+        lab.dom0.check(f"xenstore list /local/domain/{probe.domain}/vesper-detach | wc -l") == "1\n"
+    )
+    lab.dom0.check(f"vesper attach {GUEST}")
     settle(lab, vesperd, protects(GUEST))
     assert actions(vesperd) == ["degraded", "resumed"]
 
     refused = lab.dom0.run(f"{HOOK} -vmuuid nobody -reason source")
     assert (refused.status, "no running guest" in refused.text) == (2, True)
 
-    assert lab.dom0.run(f"vesper detach {GUEST} -- sh -c 'exit 7'").status == 7
-    settle(lab, vesperd, protects(GUEST))
-    assert actions(vesperd) == ["degraded", "resumed"]
-
     lab.guest.check("mkfifo /tmp/go; WAIT_AT=/tmp/go /work/block/standin exploit heap > /tmp/out &")
-    lab.dom0.check(f"vesper detach {GUEST} -- xl migrate -s '' {GUEST} 'xl migrate-receive'")
+    # A migration takes Xen's log from `vesper memory dirty`, which must then leave it alone.
+    both = (
+        f"vesper memory dirty {GUEST} -d 0.2 -n 999 2> /tmp/dirty & sleep 0.5\n"
+        f"xl migrate -s '' {GUEST} 'xl migrate-receive'"
+    )
+    lab.dom0.check(f"cat > /tmp/both; vesper detach {GUEST} -- sh /tmp/both", both.encode())
+    assert "it is being migrated" in lab.dom0.check("tail -n 1 /tmp/dirty")
     assert Probe(lab, GUEST).domain != probe.domain
     settle(lab, vesperd, protects(GUEST))
     assert lab.guest.check("echo > /tmp/go; sleep 1; head -n 1 /tmp/out") == "no effect\n"

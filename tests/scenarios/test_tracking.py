@@ -56,7 +56,7 @@ def machine():
 
 @pytest.mark.parametrize(
     ("agent", "routes"),
-    [(True, list(ROUTES)), (False, ["kernel", "huge"]), long(False, list(ROUTES))],
+    [(True, list(ROUTES)), (False, ["huge"]), long(False, list(ROUTES))],
     ids=["agent-on", "agent-off", "agent-off-all"],
 )
 def test_no_page_is_missed(machine, agent, routes):

@@ -1,5 +1,7 @@
 """vesper memory wss and dirty, on arrays of which a known part is in use."""
 
+import json
+
 import pytest
 
 from lab import daemon, nt
@@ -11,8 +13,8 @@ from scenarios import windows
 from scenarios.harness import kernel_complaints, prepared_lab, protected
 from scenarios.operating import ask
 
-QUICK = "--interval 0.1 --steady 0.4"
-HOT = 16 << 8  # Pages.
+QUICK = "--interval 0.1 --steady 0.25"
+HOT = 8 << 8  # Pages.
 
 
 @pytest.fixture(scope="module")
@@ -23,18 +25,20 @@ def machine():
         assert kernel_complaints(lab) == []
 
 
-def test_the_working_set_counts_reads_and_not_what_is_cold(machine):
+def test_the_working_set_counts_reads_and_not_what_is_cold(machine, soak):
     with protected(machine, True, "version: 1\napps: [{name: a, path: /work/block/*}]") as guest:
-        for loop in ("read", "write", "mixed"):
-            with hot_array(machine, 32, 16, loop) as array:
+        for loop in ("read", "write", "mixed") if soak else ("mixed",):
+            with hot_array(machine, 16, 8, loop) as array:
                 found = ask(machine, f"memory wss {GUEST} --pid {array.pid} {QUICK}")
             assert found["hot_pages"] == pytest.approx(HOT, rel=0.01)
             assert found["mapped_pages"] > 2 * HOT
             assert (found["steady"], found["kernel_pages"]) == (True, 0)
 
-        with hot_array(machine, 32, 16, "read"):
-            shown = machine.dom0.run(f"vesper memory wss {GUEST} {QUICK} --curve /tmp/curve.csv")
-            whole = ask(machine, f"memory wss {GUEST} {QUICK}")
+        with hot_array(machine, 16, 8, "read"):
+            shown = machine.dom0.run(
+                f"vesper memory wss {GUEST} {QUICK} --json --curve /tmp/curve.csv"
+            )
+            whole = json.loads(shown.stdout)
             short = machine.dom0.run(f"vesper memory wss {GUEST} -d 0.1 --limit 0.3")
         assert whole["hot_pages"] == pytest.approx(HOT, rel=0.01)
         assert whole["working_set_bytes"] == (whole["hot_pages"] + whole["kernel_pages"]) * 4096
@@ -57,13 +61,12 @@ def test_the_working_set_counts_reads_and_not_what_is_cold(machine):
 
 
 def test_the_dirty_rate_sees_only_writes_and_leaves_no_logging_on(machine):
-    for loop, written in {"read": 0, "write": HOT}.items():
-        with hot_array(machine, 32, 16, loop):
-            found = ask(machine, f"memory dirty {GUEST} -d 1 -n 3 --threshold 3")
-        assert written <= found["rewritten_pages"] < written + 300
-        pages = sum(point["written_pages"] for point in found["curve"])
-        rate = pages * 4096 / found["curve"][-1]["seconds"]
-        assert found["bytes_per_second"] == pytest.approx(rate, rel=0.01)
+    with hot_array(machine, 16, 8, "mixed"):
+        found = ask(machine, f"memory dirty {GUEST} -d 0.3 -n 3")
+    assert HOT // 2 <= found["rewritten_pages"] < HOT // 2 + 300
+    pages = sum(point["written_pages"] for point in found["curve"])
+    rate = pages * 4096 / found["curve"][-1]["seconds"]
+    assert found["bytes_per_second"] == pytest.approx(rate, rel=0.01)
     machine.dom0.check(f"vesper memory dirty {GUEST} -d 0.2 -n 99 & sleep 1; kill $!; wait $!")
     probe = Probe(machine, GUEST)
     probe.log_dirty(True)  # Which Xen refuses if it is on.

@@ -19,6 +19,11 @@ using namespace std::chrono_literals;
 
 constexpr std::array stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
+// Requests may overlap, so each has a key of its own.
+std::string name_for(const std::string& reason) {
+    return fmt::format("reason-{:x}", std::hash<std::string>()(reason));
+}
+
 // Being told to stop must not leave the guest unprotected, so such signals wait to be taken.
 sigset_t block_signals() {
     sigset_t set;
@@ -85,8 +90,9 @@ int detach_guest(const DetachOptions& options) {
     const Host host;
     const DomainInfo guest = host.find(options.guest);
     const sigset_t signals = block_signals();
-    const std::string before = host.detach_reason(guest.id);
-    host.set_detach_reason(guest.id, options.reason);
+    const std::string name =
+        options.command.empty() ? name_for(options.reason) : fmt::format("command-{}", getpid());
+    host.request_detach(guest.id, name, options.reason);
     int status = 0;
     try {
         await_release(host, guest, options, signals);
@@ -97,16 +103,21 @@ int detach_guest(const DetachOptions& options) {
         }
         status = run_command(options.command, signals);
     } catch (const Error&) {
-        host.set_detach_reason(guest.id, before);
+        host.withdraw_detach(guest.id, name);
         throw;
     }
-    host.set_detach_reason(guest.id, before);
+    host.withdraw_detach(guest.id, name);
     return status;
 }
 
 void attach_guest(const DetachOptions& options) {
     const Host host;
-    host.set_detach_reason(host.find(options.guest).id, "");
+    const uint32_t domain = host.find(options.guest).id;
+    for (const std::string& name : host.detach_requests(domain)) {
+        if (options.reason.empty() || name == name_for(options.reason)) {
+            host.withdraw_detach(domain, name);
+        }
+    }
 }
 
 } // namespace vesper

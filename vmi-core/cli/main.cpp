@@ -250,6 +250,9 @@ void add_host_commands(CLI::App& app) {
 
     const Command attach(app, "attach", "Let vesperd protect a detached guest again", attach_guest);
     attach->add_option("GUEST", attach.options->guest, guest_help)->required();
+    attach.options->reason.clear();
+    attach->add_option("--reason", attach.options->reason,
+                       "End only the request that gave this one");
 
     const Command link(app, "link",
                        "In dom0, give the security VM what it needs of XenStore, until stopped",

@@ -113,15 +113,17 @@ void Supervisor::consider(const DomainInfo& guest, std::optional<Clock::time_poi
     const std::string name = host_.name_of(guest.id);
     if (name.empty() && host_.in_appliance()) {
         // Without its name we cannot tell that the policy passes it over, so it must be reported.
-        const auto since = nameless_.try_emplace(guest.id, Clock::now()).first->second;
-        if (Clock::now() - since > link_patience) {
+        const Nameless& met = nameless_.insert({guest.id, {Clock::now(), appeared}}).first->second;
+        if (Clock::now() - met.since > link_patience) {
             wards_.try_emplace(guest.id, settings_, output_, guest, guest.uuid, Job::protect,
-                               std::nullopt);
+                               met.appeared);
         }
         passed->second = {};
         return;
     }
-    nameless_.erase(guest.id);
+    if (const auto met = nameless_.extract(guest.id)) {
+        appeared = met.mapped().appeared;
+    }
     if (settings_.policy.covers(name, guest.uuid)) {
         wards_.try_emplace(guest.id, settings_, output_, guest, name, Job::protect, appeared);
     } else if (first && JournalFile::abandoned(settings_.state, guest.uuid, guest.id)) {

@@ -46,7 +46,11 @@ private:
     std::map<uint32_t, DomainInfo> guests_; // By domain, as are the next three.
     std::map<uint32_t, Ward> wards_;
     std::map<uint32_t, Clock::time_point> passed_over_;
-    std::map<uint32_t, Clock::time_point> nameless_;
+    struct Nameless {
+        Clock::time_point since;
+        std::optional<Clock::time_point> appeared;
+    };
+    std::map<uint32_t, Nameless> nameless_;
     std::map<std::string, std::string_view> published_;
     std::optional<Clock::time_point> last_scan_;
     bool counters_wanted_ = false;

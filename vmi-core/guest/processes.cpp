@@ -291,6 +291,9 @@ void Processes::settle() {
     bool exposed = false;
     counters_.processes_degraded = unprotected_.size();
     for (const auto& [space, process] : processes_) {
+        if (process->dirty_log() != nullptr && !process->dirty_log()->kept()) {
+            process->keep_dirty_log(nullptr); // Its tables are then free for others.
+        }
         exposed = exposed || process->exposed();
         counters_.processes_degraded += process->degraded() ? 1 : 0;
     }

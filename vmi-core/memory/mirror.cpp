@@ -109,6 +109,11 @@ void Mirror::Space::prune(Table& table) {
     std::erase_if(table.children,
                   [this](const auto& child) { return !watches(child.second->range()); });
     for (const auto& [index, child] : table.children) {
+        if (witness_ == nullptr &&
+            std::exchange(child->for_witness, false)) { // Code has come under it.
+            mirror_.witnessed_tables_--;
+            child->charge = admit(child->frame);
+        }
         prune(*child);
     }
 }

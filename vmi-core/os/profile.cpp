@@ -12,7 +12,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t file_limit = size_t{256} << 20;
-constexpr int machine_x64 = 0x8664;
+constexpr int x64_machine_type = 0x8664;
 constexpr int nesting_limit = 64;
 constexpr uint64_t largest_type = 1 << 24;
 
@@ -125,7 +125,7 @@ Profile::Profile(std::string_view text, std::string origin)
     }
     const Json& machine = at(all, {"metadata", "windows", "pdb", "machine_type"});
     if (at(all, {"base_types", "pointer", "size"}) != 8 ||
-        !(machine.is_null() || machine == machine_x64)) {
+        !(machine.is_null() || machine == x64_machine_type)) {
         throw Error("{}: it is for another architecture; only x86-64 guests are supported",
                     origin_);
     }

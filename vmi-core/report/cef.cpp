@@ -25,7 +25,7 @@ std::string escaped(std::string_view text) {
 }
 
 // Cut before it is escaped, and between letters.
-std::string value_of(std::string_view text) {
+std::string field_of(std::string_view text) {
     const auto whole = [&](size_t at) {
         while (at > 0 && (text[at] & 0xc0) == 0x80) {
             at--;
@@ -56,7 +56,7 @@ std::string to_cef(const Record& record) {
             if (label != nullptr) {
                 pairs.push_back(fmt::format("{}Label={}", key, label));
             }
-            pairs.push_back(fmt::format("{}={}", key, value_of(text)));
+            pairs.push_back(fmt::format("{}={}", key, field_of(text)));
         }
     };
     add("rt", record.time.time_since_epoch() / std::chrono::milliseconds(1));

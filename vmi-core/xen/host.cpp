@@ -70,9 +70,31 @@ DomainInfo Host::find(const std::string& name) const {
     throw Error("no running guest is called {:?}; `xl list` shows their names", name);
 }
 
-void Host::set_detach_reason(uint32_t id, const std::string& reason) const {
-    if (read(id, "name") && !xs_write(store(), XBT_NULL, path_of(id, detach_key).c_str(),
-                                      reason.data(), reason.size())) {
+std::vector<std::string> Host::detach_requests(uint32_t id) const {
+    unsigned count = 0;
+    const std::unique_ptr<char*, void (*)(void*)> names(
+        xs_directory(store(), XBT_NULL, path_of(id, detach_key).c_str(), &count), std::free);
+    return {names.get(), names.get() + (names ? count : 0)};
+}
+
+// A security VM cannot read one that was made before it was let in.
+std::string Host::detach_reason(uint32_t id) const {
+    const std::vector<std::string> names = detach_requests(id);
+    return names.empty() ? ""
+                         : read(id, fmt::format("{}/{}", detach_key, names[0])).value_or("dom0");
+}
+
+void Host::request_detach(uint32_t id, const std::string& name, const std::string& reason) const {
+    const std::string path = path_of(id, detach_key) + '/' + name;
+    if (!xs_write(store(), XBT_NULL, path.c_str(), reason.data(), reason.size())) {
+        throw Error("cannot write to XenStore ({}); run this as root in dom0",
+                    std::strerror(errno));
+    }
+}
+
+void Host::withdraw_detach(uint32_t id, const std::string& name) const {
+    const std::string path = path_of(id, detach_key) + '/' + name;
+    if (!xs_rm(store(), XBT_NULL, path.c_str()) && errno != ENOENT) {
         throw Error("cannot write to XenStore ({}); run this as root in dom0",
                     std::strerror(errno));
     }

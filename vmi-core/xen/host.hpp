@@ -22,8 +22,8 @@ struct DomainInfo {
     uint32_t label = 0;     // Under FLASK.
 };
 
-// In a guest's part of XenStore, where only dom0 can write. Unless it is empty, it says why the
-// guest is to be left alone. It goes when the domain does.
+// In a guest's part of XenStore, where only dom0 can write. Each key under it is a request
+// that the guest be left alone, and says why. They go when the domain does.
 constexpr const char* detach_key = "vesper-detach";
 
 // This host's Xen.
@@ -37,9 +37,11 @@ public:
     // The running guest with this name or UUID.
     DomainInfo find(const std::string& name) const;
 
-    std::string detach_reason(uint32_t id) const { return read(id, detach_key).value_or(""); }
-    // Does nothing if the domain has gone.
-    void set_detach_reason(uint32_t id, const std::string& reason) const;
+    // That of some request. Empty if there is none.
+    std::string detach_reason(uint32_t id) const;
+    std::vector<std::string> detach_requests(uint32_t id) const;
+    void request_detach(uint32_t id, const std::string& name, const std::string& reason) const;
+    void withdraw_detach(uint32_t id, const std::string& name) const;
 
     // Whether we are in a security VM, and not in dom0.
     bool in_appliance() const { return in_appliance_; }

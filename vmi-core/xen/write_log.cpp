@@ -1,12 +1,40 @@
 #include "xen/write_log.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <filesystem>
+#include <fstream>
 
 #include "xen/libxc.hpp"
 #include "xen/setup.hpp"
 
 namespace vesper {
+
+namespace {
+
+// A migration takes the log over unasked, and would then lose each page that we took from it. The
+// program that copies a guest starts before it does so.
+bool is_being_copied(uint32_t domain) {
+    const std::string id = std::to_string(domain);
+    std::error_code ignored;
+    for (const auto& process : std::filesystem::directory_iterator("/proc", ignored)) {
+        std::ifstream line(process.path() / "cmdline");
+        std::vector<std::string> words;
+        for (std::string word; std::getline(line, word, '\0');) {
+            words.push_back(word);
+        }
+        const auto option = std::ranges::find(words, "-domid");
+        if ((words.size() > 4 && words[1] == "--save-domain" && words[4] == id) ||
+            (words.end() - option > 1 && option[1] == id &&
+             (words[0].ends_with("xenguest") || words[0].ends_with("emu-manager")))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+} // namespace
 
 WriteLog::WriteLog(const Domain& domain) : domain_(domain) {
     require_unprotected();
@@ -21,6 +49,9 @@ WriteLog::WriteLog(const Domain& domain) : domain_(domain) {
 }
 
 WriteLog::~WriteLog() {
+    if (is_being_copied(domain_.id())) {
+        return;
+    }
     domain_.warn(
         xc_shadow_control(domain_.xc(), domain_.id(), XEN_DOMCTL_SHADOW_OP_OFF, nullptr, 0),
         "stop logging its writes");
@@ -37,6 +68,10 @@ void WriteLog::require_unprotected() const {
 
 std::vector<Gfn> WriteLog::take() {
     require_unprotected();
+    if (is_being_copied(domain_.id())) {
+        throw Error("guest {}: it is being migrated or saved, and that needs Xen's log",
+                    domain_.name());
+    }
     const uint64_t frames = domain_.ram().back().end.value;
     const size_t words = frames / 64 + 1;
     const size_t pages = pages_for(words * sizeof(uint64_t));

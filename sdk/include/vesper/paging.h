@@ -66,9 +66,14 @@ static inline bool vesper_leaf_is_plain(uint64_t entry, uint64_t mark) {
            (!executable || ((mark & VESPER_CODE) != 0 && (entry & VESPER_WRITABLE) == 0));
 }
 
-static inline bool vesper_change_matters(unsigned level, unsigned index, uint64_t before,
-                                         uint64_t after, uint64_t mark) {
-    if (((before | after) & VESPER_PRESENT) == 0 || ((before ^ after) & VESPER_RELEVANT) == 0) {
+static inline bool vesper_change_could_matter(uint64_t before, uint64_t after) {
+    return ((before | after) & VESPER_PRESENT) != 0 && ((before ^ after) & VESPER_RELEVANT) != 0;
+}
+
+__attribute__((always_inline)) static inline bool
+vesper_change_matters(unsigned level, unsigned index, uint64_t before, uint64_t after,
+                      uint64_t mark) {
+    if (!vesper_change_could_matter(before, after)) {
         return false;
     }
     if (level > 1) {

@@ -55,7 +55,7 @@ bundle cli11 -DCLI11_BUILD_TESTS=OFF -DCLI11_BUILD_EXAMPLES=OFF -DCLI11_BUILD_DO
 bundle yaml-cpp -DYAML_CPP_BUILD_TESTS=OFF -DYAML_CPP_BUILD_TOOLS=OFF
 bundle zycore-c
 bundle zydis -DZYAN_SYSTEM_ZYCORE=ON -DZYDIS_BUILD_EXAMPLES=OFF -DZYDIS_BUILD_TOOLS=OFF \
-    -DZYDIS_BUILD_DOXYGEN=OFF
+    -DZYDIS_BUILD_DOXYGEN=OFF -DCMAKE_C_FLAGS="-I$prefix/include"
 
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig:$prefix/share/pkgconfig:${PKG_CONFIG_PATH:-}
 CXXFLAGS="-isystem $prefix/include" LDFLAGS="-L$prefix/lib -pthread" LIBRARY_PATH=$prefix/lib \

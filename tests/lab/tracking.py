@@ -1,4 +1,4 @@
-"""The guest's module and libvesper, in the lab's Linux guest, and programs with a known working set."""
+"""The guest's module and libvesper in the Linux guest, and programs with a known working set."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -117,7 +117,8 @@ def test_protection_is_the_same_while_a_process_is_tracked_and_after(machine):
         tables = guest.vesperd.counters()["tables_now"]
         machine.guest.check(
             "for name in during after; do\n"
-            "    /work/dirty $(cat /tmp/$name.pid) 600 > /dev/null 2>&1 & echo $! > /tmp/$name.log\n"
+            "    /work/dirty $(cat /tmp/$name.pid) 600 > /dev/null 2>&1 &\n"
+            "    echo $! > /tmp/$name.log\n"
             "done; sleep 1.5"
         )
         assert guest.vesperd.counters()["tables_now"] > tables

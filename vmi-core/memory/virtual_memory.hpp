@@ -18,6 +18,11 @@ inline uint64_t load_entry(const uint64_t& entry) {
     return __atomic_load_n(&entry, __ATOMIC_ACQUIRE);
 }
 
+// The bytes that one entry covers.
+inline uint64_t entry_span(unsigned level) {
+    return uint64_t{1} << vesper_level_shift(level);
+}
+
 constexpr Gfn frame_in(uint64_t entry) {
     return frame_of(Gpa{entry & VESPER_FRAME});
 }

@@ -87,7 +87,7 @@ static long on_ioctl(struct file* file, unsigned command, unsigned long number) 
 }
 
 static int on_open(struct inode* inode, struct file* file) {
-    struct session* session = kzalloc(sizeof *session, GFP_KERNEL_ACCOUNT);
+    struct session* session = kvzalloc(sizeof *session, GFP_KERNEL_ACCOUNT);
     if (!session) {
         return -ENOMEM;
     }
@@ -102,7 +102,7 @@ static int on_release(struct inode* inode, struct file* file) {
         log_close(&session->log);
     }
     free_runs(&session->runs);
-    kfree(session);
+    kvfree(session);
     return 0;
 }
 

@@ -3,7 +3,6 @@
 #include <linux/sched/mm.h>
 
 #include "pins.h"
-#include "rearm.h"
 #include "vesper/hello.h"
 #include "vesper/track.h"
 
@@ -73,7 +72,6 @@ static bool read_entries(struct log* log, u64 head) {
     const u64 capacity = VESPER_LOG_CAPACITY(log->order);
     const u64* ring = log->words + VESPER_LOG_RING;
     struct block* block = NULL;
-    unsigned long block_start = 0;
     if (head - log->tail > capacity) {
         return false;
     }
@@ -81,9 +79,8 @@ static bool read_entries(struct log* log, u64 head) {
         const u64 entry = READ_ONCE(ring[at]);
         const unsigned level = entry & VESPER_ENTRY_LEVEL;
         at = at + 1 == capacity ? 0 : at + 1;
-        if (!block || (entry & PMD_MASK) != block_start) {
-            block_start = entry & PMD_MASK;
-            block = block_start < TASK_SIZE_MAX ? block_at(&log->blocks, block_start) : NULL;
+        if (!block || (entry & PMD_MASK) != block->start) {
+            block = (entry & PMD_MASK) < TASK_SIZE_MAX ? block_at(&log->blocks, entry) : NULL;
         }
         if (!block || level > 2) {
             return false;
@@ -103,8 +100,12 @@ static int rearm(struct log* log, bool everything, struct runs* runs) {
     if (mmap_read_lock_killable(log->mm)) {
         return -EINTR;
     }
-    int error = everything ? rearm_everything(log->mm, &log->blocks, runs)
-                           : rearm_blocks(log->mm, &log->blocks);
+    int error = 0;
+    if (everything) {
+        error = rearm_everything(&log->batch, &log->blocks, runs);
+    } else {
+        rearm_blocks(&log->batch, &log->blocks);
+    }
     mmap_read_unlock(log->mm);
     error = take_written(&log->blocks, everything ? &covered : runs) ?: error;
     free_runs(&covered);
@@ -151,7 +152,7 @@ int log_open(struct log* log, struct mm_struct* mm, u64 entries) {
     }
     mmgrab(mm);
     log->mm = mm;
-    xa_init(&log->blocks);
+    log->batch.mm = mm;
     int error = call_appliance(log, VESPER_CALL_TRACK) ?: watch_pins(log);
     if (error) {
         release(log);

@@ -3,7 +3,7 @@
 #ifndef LOG_H
 #define LOG_H
 
-#include "pages.h"
+#include "rearm.h"
 
 struct log {
     struct mm_struct* mm;
@@ -12,7 +12,8 @@ struct log {
     unsigned order;
     u64 tail;
     unsigned long missed_pins;
-    struct xarray blocks;
+    struct rb_root blocks;
+    struct batch batch;
 };
 
 // Each returns 0 or a negative errno. The caller must be a user of the mm for these two.

@@ -2,26 +2,32 @@
 
 #include <linux/slab.h>
 
-struct block* block_at(struct xarray* blocks, unsigned long address) {
-    struct block* block = xa_load(blocks, address >> PMD_SHIFT);
-    if (block) {
-        return block;
-    }
-    block = kzalloc(sizeof *block, GFP_KERNEL_ACCOUNT);
-    if (block && xa_insert(blocks, address >> PMD_SHIFT, block, GFP_KERNEL_ACCOUNT) != 0) {
-        kfree(block);
-        return NULL;
+static int compare(const void* start, const struct rb_node* node) {
+    const unsigned long other = rb_entry(node, struct block, node)->start;
+    return (*(const unsigned long*)start > other) - (*(const unsigned long*)start < other);
+}
+
+static bool is_before(struct rb_node* node, const struct rb_node* other) {
+    return compare(&block_of(node)->start, other) < 0;
+}
+
+struct block* block_at(struct rb_root* blocks, unsigned long address) {
+    const unsigned long start = address & PMD_MASK;
+    struct block* block = block_of(rb_find(&start, blocks, compare));
+    if (!block && (block = kzalloc(sizeof *block, GFP_KERNEL_ACCOUNT))) {
+        block->start = start;
+        rb_add(&block->node, blocks, is_before);
     }
     return block;
 }
 
-void free_blocks(struct xarray* blocks) {
-    unsigned long index;
+void free_blocks(struct rb_root* blocks) {
     struct block* block;
-    xa_for_each(blocks, index, block) {
+    struct block* next;
+    rbtree_postorder_for_each_entry_safe(block, next, blocks, node) {
         kfree(block);
     }
-    xa_destroy(blocks);
+    *blocks = RB_ROOT;
 }
 
 int add_run(struct runs* runs, unsigned long start, unsigned long length) {
@@ -45,21 +51,21 @@ int add_run(struct runs* runs, unsigned long start, unsigned long length) {
     return 0;
 }
 
-int take_written(struct xarray* blocks, struct runs* runs) {
-    unsigned long index;
-    struct block* block;
+int take_written(struct rb_root* blocks, struct runs* runs) {
     int error = 0;
-    xa_for_each(blocks, index, block) {
+    for (struct block *block = block_of(rb_first(blocks)), *next; block; block = next) {
+        next = block_of(rb_next(&block->node));
         unsigned first;
         unsigned end;
         for_each_set_bitrange(first, end, block->written, PTRS_PER_PTE) {
-            const unsigned long start = index << PMD_SHIFT | first << PAGE_SHIFT;
+            const unsigned long start = block->start | first << PAGE_SHIFT;
             error = error ?: add_run(runs, start, (end - first) << PAGE_SHIFT);
         }
         bitmap_zero(block->written, PTRS_PER_PTE);
         bitmap_zero(block->fresh, PTRS_PER_PTE);
         if (bitmap_empty(block->pinned, PTRS_PER_PTE)) {
-            kfree(xa_erase(blocks, index));
+            rb_erase(&block->node, blocks);
+            kfree(block);
         }
     }
     return error;

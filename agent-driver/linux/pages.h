@@ -3,10 +3,12 @@
 #define PAGES_H
 
 #include <linux/mm.h>
-#include <linux/xarray.h>
+#include <linux/rbtree.h>
 
 // The pages under one leaf table.
 struct block {
+    struct rb_node node;
+    unsigned long start;
     DECLARE_BITMAP(written, PTRS_PER_PTE);
     DECLARE_BITMAP(fresh, PTRS_PER_PTE);
     // These can be written with no trace in the tables. They stay, from one collection to the next.
@@ -25,13 +27,17 @@ struct runs {
 };
 
 // Made if it is not there. Null if there is no memory.
-struct block* block_at(struct xarray* blocks, unsigned long address);
-void free_blocks(struct xarray* blocks);
+struct block* block_at(struct rb_root* blocks, unsigned long address);
+void free_blocks(struct rb_root* blocks);
+
+static inline struct block* block_of(struct rb_node* node) {
+    return rb_entry_safe(node, struct block, node);
+}
 
 // Each returns 0 or -ENOMEM. Runs must be added in order.
 int add_run(struct runs* runs, unsigned long start, unsigned long length);
 // Moves the written pages of every block into runs.
-int take_written(struct xarray* blocks, struct runs* runs);
+int take_written(struct rb_root* blocks, struct runs* runs);
 void free_runs(struct runs* runs);
 
 #endif

@@ -3,18 +3,6 @@
 #include <asm/tlbflush.h>
 #include <linux/hugetlb.h>
 #include <linux/sched/signal.h>
-#include <linux/slab.h>
-
-enum { BATCH = 8 * PTRS_PER_PTE };
-
-// Until the flush, a CPU can still write a page whose entry is clean. Reclaim would take that for
-// an unchanged page, so we hold each until then.
-struct batch {
-    struct mm_struct* mm;
-    bool shares; // Some of the present block is a shared mapping.
-    size_t count;
-    struct folio* held[BATCH];
-};
 
 // Modules are given no narrower flush.
 static void flush_here(void* unused) {
@@ -37,7 +25,8 @@ static void clean(struct batch* batch, struct folio* folio, void* entry) {
     }
     folio_get(folio);
     batch->held[batch->count++] = folio;
-    clear_bit(_PAGE_BIT_DIRTY, entry);
+    // clear_bit would store one byte, and the agent is quickest with eight.
+    atomic64_and(~_PAGE_DIRTY, entry);
 }
 
 // How many entries map any of it. Where it is also mapped whole, Linux counts that in each page.
@@ -107,13 +96,12 @@ static bool rearm_page(struct batch* batch, struct block* block, pte_t* entry, u
     return pinned && (folio_test_anon(folio) || batch->shares);
 }
 
-static void rearm_table(struct batch* batch, struct block* block, pmd_t* table,
-                        unsigned long start) {
+static void rearm_table(struct batch* batch, struct block* block, pmd_t* table) {
     DECLARE_BITMAP(wanted, PTRS_PER_PTE);
     DECLARE_BITMAP(pinned, PTRS_PER_PTE) = {};
     bitmap_or(wanted, block->written, block->fresh, PTRS_PER_PTE);
     spinlock_t* lock;
-    pte_t* entries = pte_offset_map_lock(batch->mm, table, start, &lock);
+    pte_t* entries = pte_offset_map_lock(batch->mm, table, block->start, &lock);
     for (unsigned word = 0; word < ARRAY_SIZE(wanted); word++) {
         for (unsigned long bits = wanted[word]; bits != 0; bits &= bits - 1) {
             const unsigned index = word * BITS_PER_LONG + __ffs(bits);
@@ -144,7 +132,8 @@ static bool cannot_rearm(struct vm_area_struct* area) {
     return is_vm_hugetlb_page(area) || vma_is_dax(area);
 }
 
-static void rearm_block(struct batch* batch, struct block* block, unsigned long start) {
+static void rearm_block(struct batch* batch, struct block* block) {
+    const unsigned long start = block->start;
     bitmap_or(block->written, block->written, block->pinned, PTRS_PER_PTE);
     VMA_ITERATOR(areas, batch->mm, start);
     struct vm_area_struct* area;
@@ -177,33 +166,23 @@ static void rearm_block(struct batch* batch, struct block* block, unsigned long 
     }
     spin_unlock(lock);
     if (value & _PAGE_PRESENT && !(value & _PAGE_PSE)) {
-        rearm_table(batch, block, entry, start);
+        rearm_table(batch, block, entry);
     }
     if (batch->count > BATCH - PTRS_PER_PTE) {
         flush(batch);
     }
 }
 
-int rearm_blocks(struct mm_struct* mm, struct xarray* blocks) {
-    struct batch* batch = kvmalloc(sizeof *batch, GFP_KERNEL_ACCOUNT);
-    if (!batch) {
-        return -ENOMEM;
-    }
-    batch->mm = mm;
-    batch->count = 0;
-    unsigned long index;
-    struct block* block;
-    xa_for_each(blocks, index, block) {
-        rearm_block(batch, block, index << PMD_SHIFT);
+void rearm_blocks(struct batch* batch, struct rb_root* blocks) {
+    for (struct rb_node* node = rb_first(blocks); node; node = rb_next(node)) {
+        rearm_block(batch, block_of(node));
         cond_resched();
     }
     flush(batch);
-    kvfree(batch);
-    return 0;
 }
 
 // Any of them may have been pinned while we were not looking.
-static int suspect_all(struct vm_area_struct* area, struct xarray* blocks) {
+static int suspect_all(struct vm_area_struct* area, struct rb_root* blocks) {
     for (unsigned long at = area->vm_start, next; at < area->vm_end; at = next) {
         const pmd_t* entry = entry_above(area->vm_mm, at, &next);
         if (fatal_signal_pending(current)) {
@@ -222,8 +201,8 @@ static int suspect_all(struct vm_area_struct* area, struct xarray* blocks) {
     return 0;
 }
 
-int rearm_everything(struct mm_struct* mm, struct xarray* blocks, struct runs* runs) {
-    VMA_ITERATOR(areas, mm, 0);
+int rearm_everything(struct batch* batch, struct rb_root* blocks, struct runs* runs) {
+    VMA_ITERATOR(areas, batch->mm, 0);
     struct vm_area_struct* area;
     int error = 0;
     for_each_vma(areas, area) {
@@ -232,5 +211,8 @@ int rearm_everything(struct mm_struct* mm, struct xarray* blocks, struct runs* r
             error = error ?: add_run(runs, area->vm_start, area->vm_end - area->vm_start);
         }
     }
-    return error ?: rearm_blocks(mm, blocks);
+    if (!error) {
+        rearm_blocks(batch, blocks);
+    }
+    return error;
 }

@@ -79,7 +79,7 @@ def _tkrzw(lab: Lab, method: str, engine: str, records: int) -> Json:
 
 def _logs(lab: Lab, quick: bool) -> Json:
     sizes = SIZES[:1] if quick else SIZES
-    records = 2000 if quick else 100_000
+    records = 2000 if quick else 30_000
     return {
         "loop": {mib: {m: _touch(lab, m, mib, mib << 8) for m in METHODS} for mib in sizes},
         "few": {mib: {m: _touch(lab, m, mib, 16) for m in METHODS[1:]} for mib in sizes},

@@ -113,7 +113,10 @@ def test_who_may_have_one_and_what_it_outlasts(machine):
 
 def test_protection_is_the_same_while_a_process_is_tracked_and_after(machine):
     with protected(machine, True, POLICY) as guest:
-        victims = [Waiting(machine, name, "exploit far-protect") for name in ("during", "after")]
+        victims = [
+            Waiting(machine, name, "exploit far-protect", "THEN_WAIT_AT")
+            for name in ("during", "after")
+        ]
         tables = guest.vesperd.counters()["tables_now"]
         machine.guest.check(
             "for name in during after; do\n"

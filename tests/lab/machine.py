@@ -150,7 +150,7 @@ class Lab:
         if not self._failure:
             if self._bochs.poll() is not None:
                 said = (self.folder / "bochs.out").read_text(errors="replace")
-                self._failure = f"Bochs stopped:\n{said[-1000:]}"
+                self._failure = f"Bochs ended with status {self._bochs.returncode}:\n{said[-1000:]}"
             else:
                 self._failure = self._crash() or hang
         if self._failure:

@@ -66,9 +66,9 @@ def test_rpmbuild_builds_the_source_rpm(dist, tmp_path):
         "/etc/xapi.d/vm-pre-migrate/50vesper",
         "/etc/xapi.d/vm-pre-suspend/50vesper",
         "/usr/lib/systemd/system/vesperd.service",
-        "/usr/share/man/man8/vesperd.8.gz",
+        "/usr/share/man/man8/vesperd.8",
         "/usr/share/vesper/policies/chrome.yaml",
-    } <= set(files_in(rpm))
+    } <= {name.removesuffix(".gz") for name in files_in(rpm)}  # As the builder's rpm sees fit.
     needs = run("rpm", "-qRp", rpm).decode()
     assert "libxenctrl" in needs
     assert not re.search("fmt|spdlog|yaml|Zy|vmi", needs)

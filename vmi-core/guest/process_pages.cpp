@@ -47,7 +47,7 @@ bool Process::can_tell_agent_of(Va page) const {
 }
 
 void Process::making_executable(Range range) {
-    constexpr uint64_t size_limit = 2 * VESPER_ENTRIES * page_size;
+    constexpr uint64_t size_limit = 2 * page_size * VESPER_ENTRIES;
     const auto region = app_->jit && range.size() <= size_limit && !roots_.empty()
                             ? region_at(range.begin)
                             : std::nullopt;

@@ -118,7 +118,7 @@ static void hot(void) {
         area[at] = 1;
     }
     print("ready\n");
-    for (size_t at = 0;; at = (at + 2UL * PAGE) % size) {
+    for (size_t at = 0;; at = (at + 2ULL * PAGE) % size) {
         area[at + PAGE] = area[at];
     }
 }

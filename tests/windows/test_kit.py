@@ -31,7 +31,7 @@ CONTROLS = {
     *(
         f"ordinary {route}"
         for route in routes("ordinary")
-        if route not in {"exit", "churn", "hold", "spin"}
+        if route not in {"exit", "churn", "hold", "spin", "hot"}
     ),
     "ordinary churn 20",
     "injection only-read",

@@ -52,6 +52,7 @@ def test_huge_mappings_are_counted_truly_and_regained():
         with protected(lab, True, "version: 1\napps: []") as guest:
             began = report_beside_truth([])["all"]["share"]
             assert apply(lab, f"apps: [{STANDIN}, {PYTHON}]").status == 0
+            lab.dom0.check("sleep 3")  # Or the fresh view that follows could undo what comes next.
             lab.guest.check("python3 -c 'import ssl, decimal'")
             waiting = Waiting(lab, "waiting", "exploit heap")
             held = hold_huge_pages(lab)

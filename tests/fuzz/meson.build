@@ -1,4 +1,4 @@
-# Only the sanitised build can link this. The plain one lists it for clang-tidy.
+# Only the sanitised build can link this.
 fuzzer = executable(
   'fuzzer',
   'files.cpp', 'guests.cpp', 'images.cpp', 'journal.cpp', 'kernels.cpp', 'main.cpp', 'tables.cpp',
@@ -6,6 +6,6 @@ fuzzer = executable(
   cpp_pch: sanitized ? '../unit/pch/tests.hpp' : [],
   link_args: '-fsanitize=fuzzer',
   dependencies: rigs,
-  override_options: ['optimization=0'],
+  override_options: ['optimization=0', 'unity=on', 'unity_size=8'],
   build_by_default: sanitized,
 )

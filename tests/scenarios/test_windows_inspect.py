@@ -11,6 +11,7 @@ from lab import nt
 from lab.nt import readers
 from lab.nt.isf import Profile
 from lab.nt.kit import FILES, standin
+from scenarios.harness import long
 from windows.cli import vesper
 from windows.symbols import SUPPORTED
 
@@ -32,7 +33,9 @@ def dump(host, profile, memory, seed):
 
 if SUPPORTED:
 
-    @pytest.mark.parametrize("profile", SUPPORTED, ids=lambda path: path.name[:8])
+    @pytest.mark.parametrize(
+        "profile", [*SUPPORTED[:2], *map(long, SUPPORTED[2:])], ids=lambda path: path.name[:8]
+    )
     def test_volatility_and_libvmi_agree_with_us(host, profile, tmp_path):
         memory = tmp_path / "memory.raw"
         dump(host, profile, memory, seed=SUPPORTED.index(profile))

@@ -10,7 +10,7 @@ namespace {
 using testing::HasSubstr;
 using namespace std::chrono_literals;
 
-App app_with(const std::string& exception) {
+App app_excepting(const std::string& exception) {
     const std::string text =
         "version: 1\napps: [{name: ledger, path: /a}]\nexceptions:\n  - {reason: r, " + exception +
         "}";
@@ -18,8 +18,8 @@ App app_with(const std::string& exception) {
 }
 
 bool allows(const std::string& conditions, const Act& act) {
-    const App app = app_with(fmt::format("app: Ledger, protection: {}, {}",
-                                         name_of(protection_against(act.kind)), conditions));
+    const App app = app_excepting(fmt::format("app: Ledger, protection: {}, {}",
+                                              name_of(protection_against(act.kind)), conditions));
     return judge(app, act).action == Action::allow;
 }
 
@@ -94,7 +94,7 @@ TEST(Exception, ForDataIsOnlyForWrites) {
 }
 
 TEST(Exception, LastsThroughItsLastDay) {
-    const App app = app_with("app: '*', protection: hooks, expires: 2027-06-30, " + sensor);
+    const App app = app_excepting("app: '*', protection: hooks, expires: 2027-06-30, " + sensor);
     const WallTime end = std::chrono::sys_days(2027y / 7 / 1);
     EXPECT_EQ(judge(app, hook(), end - 1s).exemption, app.exemptions.at(0).get());
     EXPECT_EQ(judge(app, hook(), end).action, Action::block);
@@ -102,7 +102,7 @@ TEST(Exception, LastsThroughItsLastDay) {
 
 TEST(Exception, KeepsItsIdWhenOnlyRenewed) {
     const auto id_of = [](const std::string& rest) {
-        return app_with("app: ledger, protection: hooks, " + rest).exemptions.at(0)->id;
+        return app_excepting("app: ledger, protection: hooks, " + rest).exemptions.at(0)->id;
     };
     EXPECT_EQ(id_of(sensor), id_of("expires: 2030-01-01, " + sensor));
     EXPECT_NE(id_of("source: {module: /a}"), id_of("source: {process: /a}"));
@@ -130,7 +130,8 @@ TEST(Exception, IsRefusedIfItIsNotNarrowOrCouldNeverMatch) {
         {"app: ledger, protection: injection, " + sensor, "known by its \"process\""},
     };
     for (const auto& [text, message] : cases) {
-        EXPECT_THAT(error_from([&text = text] { app_with(text); }), HasSubstr(message)) << text;
+        EXPECT_THAT(error_from([&text = text] { app_excepting(text); }), HasSubstr(message))
+            << text;
     }
 }
 

@@ -20,7 +20,7 @@ using Program = LinuxModel::Program;
 using Library = LinuxModel::Library;
 
 constexpr uint64_t table_span = VESPER_ENTRIES * page_size;
-constexpr Va base{0x400000};
+constexpr Va image_base{0x400000};
 constexpr Range heap{Va{1 << 30}, Va{uint64_t{1} << 40}};
 
 class Limit : public testing::Test {
@@ -37,7 +37,7 @@ protected:
 
     Program spawn(const Library& executable) {
         Program program = model.add_program(executable);
-        model.map_code(program, executable, base);
+        model.map_code(program, executable, image_base);
         model.map(program, heap, lnx::vm_read | lnx::vm_write | lnx::vm_exec);
         return program;
     }
@@ -66,7 +66,7 @@ protected:
     // As copy-on-write does to a page of its code.
     Gfn copy_code(const Program& program, uint64_t page) {
         const Gfn frame = model.private_frame();
-        engine->store(program.root, base + page * page_size, entry_to(frame, code_flags));
+        engine->store(program.root, image_base + page * page_size, entry_to(frame, code_flags));
         return frame;
     }
 
@@ -86,7 +86,7 @@ protected:
     void expect_unguarded_library(const std::string& limit) {
         attach();
         const Library library = model.add_library("library", 2 * page_size, 2);
-        const Range code = model.map_code(hog, library, base + 4 * table_span);
+        const Range code = model.map_code(hog, library, image_base + 4 * table_span);
         EXPECT_TRUE(runs(hog, code.begin, library.pages[1]));
         expect_report(limit);
         EXPECT_FALSE(guarded(library.pages[1]));
@@ -173,7 +173,7 @@ TEST_F(Limit, IsNotReachedByLibrariesThatWereUnloaded) {
     attach();
     for (uint64_t i = 1; i <= 4; i++) {
         const Library library = model.add_library("library", page_size, 1);
-        const Range code = model.map_code(hog, library, base + i * table_span);
+        const Range code = model.map_code(hog, library, image_base + i * table_span);
         EXPECT_TRUE(runs(hog, code.begin, library.pages[1]));
         EXPECT_TRUE(guarded(library.pages[1]));
         engine->store(hog.root, code.begin, 0);
@@ -191,7 +191,7 @@ TEST_F(Limit, OnCopiesWhichAreStillCompared) {
 
     const Gfn patched = model.private_frame();
     page_at(model.memory, patched)[0] = 1;
-    EXPECT_TRUE(runs(hog, base + 3 * page_size, patched));
+    EXPECT_TRUE(runs(hog, image_base + 3 * page_size, patched));
     EXPECT_EQ(page_at(model.memory, patched)[0], 0);
 }
 
@@ -293,7 +293,7 @@ TEST_F(LargeLimit, OnRegions) {
     model.build_tree(hog);
     attach();
     expect_report("131072 regions");
-    EXPECT_TRUE(runs(hog, base + page_size, hog_file.pages[1]));
+    EXPECT_TRUE(runs(hog, image_base + page_size, hog_file.pages[1]));
     EXPECT_TRUE(guarded(hog_file.pages[1]));
     EXPECT_FALSE(runs_data(hog));
 }
@@ -354,7 +354,7 @@ TEST_F(LargeLimit, AllOfThemComeToLessThanTheStatedCeiling) {
                               entry_to(model.private_frame(), code_flags));
             }));
     measure(Resource::spans, repeat([&](uint64_t i) {
-                model.map_code(hog, hog_file, base + (i + 1) * 8 * page_size);
+                model.map_code(hog, hog_file, image_base + (i + 1) * 8 * page_size);
             }),
             announce);
     const auto copy = [&](uint64_t i) { copy_code(hog, (i + 1) * 8 + 1); };
@@ -366,10 +366,11 @@ TEST_F(LargeLimit, AllOfThemComeToLessThanTheStatedCeiling) {
     measure(
         Resource::marks, [&] { model.map_code(hog, large, heap.end); }, announce);
     measure(
-        Resource::guards, [&] { model.map_code(hog, resident, base + table_span); }, announce);
+        Resource::guards, [&] { model.map_code(hog, resident, image_base + table_span); },
+        announce);
     measure(Resource::modules, repeat([&](uint64_t i) {
                 model.map_code(hog, model.add_library(folder + "x", page_size, 0),
-                               base + table_span + (64 + 4 * i) * page_size);
+                               image_base + table_span + (64 + 4 * i) * page_size);
             }),
             announce);
     measure(Resource::processes, repeat([&](uint64_t) { children.push_back(spawn(hog_file)); }),

@@ -28,5 +28,5 @@ unit_tests = executable(
   cpp_args: '-DVESPER_TWIN_DLL="@0@"'.format(meson.project_build_root() / 'tests/guests/windows/twin1.dll'),
   cpp_pch: test_pch,
   dependencies: [rigs, dependency('gtest', main: true)],
-  override_options: ['optimization=0'],
+  override_options: ['optimization=0', 'unity=on', 'unity_size=9'],
 )

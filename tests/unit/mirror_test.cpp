@@ -10,7 +10,7 @@
 namespace vesper {
 namespace {
 
-constexpr Va page{0x7f0000003000};
+constexpr Va data_page{0x7f0000003000};
 constexpr Gfn first{200};
 constexpr Gfn second{201};
 
@@ -70,14 +70,14 @@ protected:
     Denier denier{rights};
     std::optional<Mirror::Space> space{std::in_place, mirror, denier};
     Gfn root = memory.allocate();
-    Gpa leaf = memory.slot(root, page);
+    Gpa leaf = memory.slot(root, data_page);
 };
 
 TEST_F(MirrorTest, WatchesEveryLevelOfTheUserHalfAndThenLetsGo) {
     const Gpa kernel = memory.slot(root, Va{0xffff888000000000});
     watch();
     for (const unsigned level : {1, 2, 3, 4}) {
-        const Gfn table = frame_of(memory.slot(root, page, level));
+        const Gfn table = frame_of(memory.slot(root, data_page, level));
         EXPECT_EQ(view[table], Access::rx);
         EXPECT_TRUE(view.convertible.contains(table) && filter.admitted.contains(table));
     }
@@ -89,8 +89,8 @@ TEST_F(MirrorTest, WatchesEveryLevelOfTheUserHalfAndThenLetsGo) {
 
 TEST_F(MirrorTest, ANarrowedSpaceWatchesOnlyWhatItIsToldOfOrMarks) {
     constexpr uint64_t table_span = VESPER_ENTRIES * page_size;
-    const Va later = page + 5 * table_span;
-    const Va marked = page + (uint64_t{3} << 30);
+    const Va later = data_page + 5 * table_span;
+    const Va marked = data_page + (uint64_t{3} << 30);
     const auto watches = [&](Va address) {
         return mirror.watches(frame_of(memory.slot(root, address)));
     };
@@ -102,15 +102,16 @@ TEST_F(MirrorTest, ANarrowedSpaceWatchesOnlyWhatItIsToldOfOrMarks) {
     memory.slot(root, marked);
     Coverage coverage;
     coverage.narrow();
-    coverage.add(page_range(page));
+    coverage.add(page_range(data_page));
     space->narrow(coverage);
     watch();
-    EXPECT_EQ(std::tuple(watches(page), watches(later), watches(marked)),
+    EXPECT_EQ(std::tuple(watches(data_page), watches(later), watches(marked)),
               std::tuple(true, false, false));
-    EXPECT_EQ(std::pair(agents_mark(page), agents_mark(later)), std::pair(0UL, VESPER_UNWATCHED));
-    EXPECT_EQ(
-        mirror.store(memory.slot(root, page + table_span, 2), 0, entry_to(second, table_flags)),
-        Mirror::Outcome::irrelevant);
+    EXPECT_EQ(std::pair(agents_mark(data_page), agents_mark(later)),
+              std::pair(0UL, VESPER_UNWATCHED));
+    EXPECT_EQ(mirror.store(memory.slot(root, data_page + table_span, 2), 0,
+                           entry_to(second, table_flags)),
+              Mirror::Outcome::irrelevant);
 
     space->cover(page_range(later));
     space->mark(marked, std::array{VESPER_MARKED});
@@ -122,7 +123,7 @@ TEST_F(MirrorTest, ANarrowedSpaceWatchesOnlyWhatItIsToldOfOrMarks) {
     space->cover(user_range);
     mirror.commit();
     EXPECT_TRUE(mirror.watches(second));
-    EXPECT_EQ(agents_mark(page + 9 * table_span), 0U);
+    EXPECT_EQ(agents_mark(data_page + 9 * table_span), 0U);
 }
 
 TEST(Coverage, HasEachTableThatWasAddedAndNoOtherUntilItIsFull) {
@@ -186,8 +187,8 @@ TEST_F(MirrorTest, KeepsADirtyBitThatIsSetDuringAStore) {
 
 TEST_F(MirrorTest, KeepsATableWhileEitherRootLeadsToIt) {
     const Gfn user_root = memory.allocate();
-    const Gpa in_kernel = memory.slot(root, page, 4);
-    const Gpa in_user = memory.slot(user_root, page, 4);
+    const Gpa in_kernel = memory.slot(root, data_page, 4);
+    const Gpa in_user = memory.slot(user_root, data_page, 4);
     memory[in_user] = memory[in_kernel];
     memory[leaf] = entry_to(first, code_flags);
     space->watch(user_root);
@@ -201,7 +202,7 @@ TEST_F(MirrorTest, KeepsATableWhileEitherRootLeadsToIt) {
 
 TEST_F(MirrorTest, TakesATableWithTwoUsesAwayFromTheAgent) {
     watch();
-    const Gpa parent = memory.slot(root, page, 2);
+    const Gpa parent = memory.slot(root, data_page, 2);
     store(parent + 8, memory[parent]);
     EXPECT_FALSE(filter.admitted.contains(frame_of(leaf)) ||
                  view.convertible.contains(frame_of(leaf)));
@@ -214,14 +215,14 @@ TEST_F(MirrorTest, TakesATableWithTwoUsesAwayFromTheAgent) {
 
 TEST_F(MirrorTest, MarksBelongToAddressesAndOutliveTables) {
     watch();
-    space->mark(page, std::array{VESPER_MARKED});
-    const Gpa parent = memory.slot(root, page, 2);
+    space->mark(data_page, std::array{VESPER_MARKED});
+    const Gpa parent = memory.slot(root, data_page, 2);
     store(parent, 0);
     const Gfn table = memory.allocate();
     store(parent, entry_to(table, table_flags));
     EXPECT_EQ(filter.admitted.at(table).at(3), VESPER_MARKED);
-    store(memory.slot(root, page), entry_to(first, data_flags));
-    EXPECT_EQ(denier.seen, std::vector{page_range(page)});
+    store(memory.slot(root, data_page), entry_to(first, data_flags));
+    EXPECT_EQ(denier.seen, std::vector{page_range(data_page)});
 }
 
 TEST_F(MirrorTest, ARepeatedStoreIsDoneUpToTheEndOfTheTable) {

@@ -13,7 +13,7 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-constexpr Va code{0x400000};
+constexpr Va program{0x400000};
 constexpr Va data{0x7f0000003000};
 constexpr uint64_t clean = entry_to(Gfn{200}, data_flags | VESPER_ACCESSED);
 constexpr uint64_t dirty = clean | VESPER_DIRTY;
@@ -57,7 +57,7 @@ protected:
         space.emplace(mirror, bystander, account);
         Coverage coverage;
         coverage.narrow();
-        coverage.add(page_range(code));
+        coverage.add(page_range(program));
         space->narrow(coverage);
         space->watch(root);
         space->set_witness(log.get());
@@ -89,7 +89,7 @@ protected:
     std::shared_ptr<Account> account;
     std::optional<Mirror::Space> space;
     Gfn root = memory.allocate();
-    Gpa code_leaf = memory.slot(root, code);
+    Gpa code_leaf = memory.slot(root, program);
     Gpa leaf = memory.slot(root, data);
 };
 

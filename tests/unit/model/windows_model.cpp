@@ -3,7 +3,7 @@
 namespace vesper {
 namespace {
 
-constexpr std::string_view types = R"(
+constexpr std::string_view nt_types = R"(
     _MI_HARDWARE_STATE InvalidPteMask; _MI_SYSTEM_INFORMATION Hardware;
     _KPRCB CurrentThread; _KPCR Prcb; _KAPC_STATE Process; _KAPC Thread ApcMode;
     _KTHREAD Process ApcState PreviousMode SystemCallNumber Teb InitialStack ThreadListEntry:16;
@@ -26,7 +26,7 @@ constexpr std::string_view types = R"(
     _OBJECT_DIRECTORY HashBuckets:[4]; _OBJECT_DIRECTORY_ENTRY ChainLink Object;
     _OBJECT_SYMBOLIC_LINK LinkTarget:16)";
 
-constexpr std::string_view functions = R"(
+constexpr std::string_view nt_functions = R"(
     KiVirtualizationException KiKernelExit PspInsertProcess PspInitializeThunkContext
     MmCleanProcessAddressSpace KiOutSwapProcesses KiReadyOutSwappedThreads KeSwapDirectoryTableBase
     MmProtectVirtualMemory MmCopyVirtualMemory PspAllocateThread PspSetContextThreadInternal
@@ -34,7 +34,7 @@ constexpr std::string_view functions = R"(
     NtMapViewOfSectionEx MiMapViewOfImageSection MiMapViewOfDataSection MmProbeAndLockPages
     MmAccessFault PsTerminateProcess ZwTerminateProcess)";
 
-constexpr std::string_view variables = R"(
+constexpr std::string_view nt_variables = R"(
     NtBuildNumber KiKvaShadow PsActiveProcessHead PsInitialSystemProcess SepRmLsaCallProcess
     MmPfnDatabase MmPteBase MiState ObpRootDirectoryObject ObpInfoMaskToOffset)";
 
@@ -43,7 +43,7 @@ constexpr uint64_t name_record_size = 24;
 constexpr uint64_t has_name = 2;
 constexpr std::string_view volume = R"(\Device\Volume1)";
 
-Profile& profile() {
+Profile& nt_profile() {
     static Profile parsed(WindowsModel::profile_text(), "windows.json");
     return parsed;
 }
@@ -54,12 +54,12 @@ std::string WindowsModel::profile_text() {
     return fmt::format(
         R"({{{},"symbols":{{{}{}"end":{{}}}},"metadata":{{"windows":{{"pdb":)"
         R"({{"GUID":"00000001000200000300000004000000","age":1,"machine_type":34404}}}}}}}})",
-        isf_types(types), isf_symbols((text - header) * page_size, 16, functions),
-        isf_symbols((data - header) * page_size, 16, variables));
+        isf_types(nt_types), isf_symbols((text - header) * page_size, 16, nt_functions),
+        isf_symbols((data - header) * page_size, 16, nt_variables));
 }
 
 const nt::Layout& WindowsModel::layout() {
-    static const nt::Layout at(profile());
+    static const nt::Layout at(nt_profile());
     return at;
 }
 
@@ -72,7 +72,7 @@ nt::Kernel WindowsModel::find_kernel() {
     if (!location) {
         throw Error("the model has no kernel");
     }
-    return {profile(), memory, *location};
+    return {nt_profile(), memory, *location};
 }
 
 WindowsModel::WindowsModel(uint64_t frames)

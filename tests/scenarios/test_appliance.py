@@ -167,6 +167,7 @@ def test_its_network_and_ssh_by_key_alone(site):
 
 def test_it_lets_guests_go_at_shutdown_and_keeps_its_data_on_its_own_disk(site, dist):
     site.protect_linux()
+    assert site.guest.run("block/standin exploit heap").lines[0] == "no effect"
     site.dom0.check(f"xl shutdown -w {NAME}")
     assert site.guest.lab.guest.check("/work/block/standin exploit heap") == "effect\n"
 

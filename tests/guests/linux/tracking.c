@@ -23,6 +23,7 @@ static uint8_t* area;
 static uint8_t* copy;
 static struct vesper_log* dirty;
 static uint8_t stamp;
+static _Atomic size_t collections;
 
 static uint8_t* page(size_t number) {
     return area + number * PAGE;
@@ -97,6 +98,9 @@ static void plain(void) {
 
 static void* write_each_once(void* number) {
     for (size_t at = (uintptr_t)number; at < (size_t)PAGES * 2; at += THREADS) {
+        while (collections < at / 512) { // However slow they are, several fall among the writes.
+            usleep(100);
+        }
         page(at * 613 % PAGES)[at / PAGES] = 0xff;
         for (volatile int wait = 0; wait < 4000; wait++) {
         }
@@ -110,7 +114,6 @@ static void threads(void) {
     for (uintptr_t i = 0; i < THREADS; i++) { // NOLINTNEXTLINE(performance-no-int-to-ptr)
         MUST(pthread_create(&writers[i], NULL, write_each_once, (void*)i) == 0);
     }
-    int collections = 0;
     for (int i = 0; i < THREADS; i++) {
         while (pthread_tryjoin_np(writers[i], NULL) != 0) {
             MUST(update() >= 0);
@@ -118,7 +121,7 @@ static void threads(void) {
             usleep(500);
         }
     }
-    MUST(collections > 5 && update() >= 0);
+    MUST(update() >= 0);
     check();
 }
 

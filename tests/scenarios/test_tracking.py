@@ -18,6 +18,7 @@ POLICY = "version: 1\n" + APPS % "true"
 ROUTES = {
     "plain": [0, 0, 100, 50, 0],
     "threads": [0],
+    "busy": [1] * 8,
     "fork": [100, 200],
     "remap": [20, 20, range(512, 1025), 10, 10, 10],
     "swap": [128, 128, range(64, 200)],
@@ -70,6 +71,7 @@ def test_threads_on_several_vcpus():
         prepare(lab)
         with protected(lab, True, POLICY) as guest:
             check(guest, "threads")
+            check(guest, "busy")
         assert kernel_complaints(lab) == []
 
 

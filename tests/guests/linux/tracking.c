@@ -125,6 +125,31 @@ static void threads(void) {
     check();
 }
 
+static void* write_past_a_collection(void* unused) {
+    volatile uint64_t* counter = (uint64_t*)area;
+    for (const size_t first = collections; collections == first;) {
+        ++*counter;
+    }
+    ++*counter;
+    return unused;
+}
+
+// Another CPU has the page in its TLB, as dirty, while it is re-armed.
+static void busy(void) {
+    begin(0);
+    for (int round = 0; round < 8; round++) {
+        pthread_t writer;
+        MUST(pthread_create(&writer, NULL, write_past_a_collection, NULL) == 0);
+        while (*(volatile uint64_t*)area == *(uint64_t*)copy) {
+            usleep(100);
+        }
+        update();
+        collections++;
+        MUST(pthread_join(writer, NULL) == 0);
+        check();
+    }
+}
+
 static void forked(void) {
     int go[2];
     begin(0);
@@ -296,7 +321,7 @@ int main(int argc, char** argv) {
     static const struct route routes[] = {
         {"plain", plain},  {"threads", threads},      {"fork", forked},       {"remap", remapped},
         {"swap", swapped}, {"kernel", by_the_kernel}, {"pinned", pinned},     {"huge", huge},
-        {"full", full},    {"paced", paced},          {"rights", of_another},
+        {"full", full},    {"paced", paced},          {"rights", of_another}, {"busy", busy},
     };
     area = aligned(SIZE);
     copy = fresh(NULL, SIZE);

@@ -4,8 +4,8 @@
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <linux/ptrace.h>
 #include <sys/mman.h>
-#include <sys/ptrace.h>
 
 #include "os/linux/files.hpp"
 #include "os/linux/regions.hpp"

@@ -218,7 +218,7 @@ void Probes::on_ptrace(Event& event) {
             return;
         }
         break;
-    case PTRACE_POKEUSER:
+    case PTRACE_POKEUSR:
     case PTRACE_SETREGS:
     case PTRACE_SETFPREGS:
     case PTRACE_SETFPXREGS:

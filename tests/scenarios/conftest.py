@@ -1,10 +1,11 @@
 import pytest
 
 from lab.machine import SHARED_VCPUS, set_online
-from scenarios.harness import kernel_complaints, prepared_lab, protected
+from scenarios.harness import kernel_complaints, long, prepared_lab, protected
 from scenarios.windows import MODES, bare_host, protected_windows
 
 SHARED = ("dist", "wine", "guest", "windows", "machine", "smp")
+USUAL_MODES = ("shadow-agent-on", "flat-agent-off")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -63,7 +64,7 @@ def host():
         yield lab
 
 
-@pytest.fixture(scope="module", params=MODES)
+@pytest.fixture(scope="module", params=[m if m in USUAL_MODES else long(m) for m in MODES])
 def windows(request):
     """One protected NT-shaped guest, of our own profile, for many scenarios."""
     with bare_host() as lab, protected_windows(lab, "own", *MODES[request.param]) as windows:

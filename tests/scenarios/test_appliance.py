@@ -150,6 +150,7 @@ def test_it_has_only_what_it_needs_and_a_guest_has_none_of_that(site):
         assert {"pause", "gethvmc", "mem_access"} <= refused
 
 
+@pytest.mark.long
 def test_its_network_and_ssh_by_key_alone(site):
     assert ADDRESS in site.shell.check("ip address"), site.dom0.check("cat /tmp/dhcp.log")
     site.shell.check(

@@ -11,6 +11,7 @@ import pytest
 
 from lab.host import BUILD, CACHE, ROOT, LabError
 from lab.machine import power_on
+from scenarios.harness import long
 
 STANDIN = BUILD / "tests/guests/linux/standin"
 
@@ -29,7 +30,7 @@ def test_the_demo():
     assert 0 < on < off
 
 
-@pytest.mark.parametrize("agent", ["on", "off"])
+@pytest.mark.parametrize("agent", ["on", long("off")])
 def test_lab_run_with_the_readmes_policy(tmp_path, agent):
     policy = re.search(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     (tmp_path / "apps.yaml").write_text(policy)

@@ -53,7 +53,7 @@ def test_unprotected_the_payload_runs_every_time(smp):
 
 @pytest.mark.parametrize(
     ("vcpus", "agent"),
-    [(4, True), (2, False), long(2, True), long(4, False)],
+    [(4, True), long(2, False), long(2, True), long(4, False)],
     ids=["4-agent-on", "2-agent-off", "2-agent-on", "4-agent-off"],
 )
 def test_racing_threads(smp, vcpus, agent, soak):

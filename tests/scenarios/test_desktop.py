@@ -31,6 +31,7 @@ def paint(lab, folder, grey):
     return logged
 
 
+@pytest.mark.long
 def test_a_desktop_is_protected_and_runs_on_after_we_detach(desktop):
     desktop.guest.check("cd /work/free; ./standin desktop set-mode; ./standin desktop plant")
     assert int(desktop.guest.check("grep MemTotal /proc/meminfo").split()[1]) > 5.5 * 2**20

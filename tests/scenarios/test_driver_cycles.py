@@ -6,6 +6,7 @@ import pytest
 
 from lab.intruder import booted_windows
 from lab.nt.kit import DRIVER, standin
+from scenarios.harness import long
 from scenarios.intruder import MAGIC, WindowsIntruder
 from scenarios.windows import attached
 
@@ -23,7 +24,7 @@ def frames_of(host, guest):
     return int(re.search(rf"for domain {guest.domain}:.*?nr_pages=(\d+)", report, re.DOTALL)[1])
 
 
-@pytest.mark.parametrize("driver_first", [True, False], ids=["driver-first", "daemon-first"])
+@pytest.mark.parametrize("driver_first", [long(True), False], ids=["driver-first", "daemon-first"])
 def test_the_driver_reloads_under_load_with_protection_unbroken(host, soak, driver_first):
     with booted_windows(host, kva_shadow=driver_first) as guest:
         if driver_first:

@@ -3,6 +3,8 @@
 from collections import Counter
 from contextlib import ExitStack
 
+import pytest
+
 from lab import daemon, nt
 from lab.host import BUILD
 from lab.machine import GUEST
@@ -54,6 +56,7 @@ def actions(vesperd):
     return [alert["event"]["action"] for alert in vesperd.new_alerts()]
 
 
+@pytest.mark.long
 def test_three_guests_with_one_flooding_a_stalled_sink(lab):
     kit.install_profile(lab, nt.own_profile())
     lab.guest.put({"/work/flood": BUILD / "tests/guests/linux/flood"})

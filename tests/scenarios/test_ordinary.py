@@ -106,15 +106,16 @@ def pages_swapped_in(lab):
 
 
 @pytest.mark.parametrize("agent", [True, long(False)], ids=["agent-on", "agent-off"])
-def test_real_programs_give_the_same_output(lab, agent):
+def test_real_programs_give_the_same_output(lab, agent, soak):
+    jobs = dict(list(WORKLOADS.items())[: None if soak else 1])
     install_inputs(lab)
-    expected = {name: lab.guest.check(f"cd /work; {job}") for name, job in WORKLOADS.items()}
+    expected = {name: lab.guest.check(f"cd /work; {job}") for name, job in jobs.items()}
     lab.guest.check(
         "mount -t cgroup2 c /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir small\n"
         "echo +memory > cgroup.subtree_control; echo 200 > /proc/sys/vm/swappiness"
     )
     with protected(lab, agent) as guest:
-        for count, (name, job) in enumerate(WORKLOADS.items(), start=1):
+        for count, (name, job) in enumerate(jobs.items(), start=1):
             same = (0, expected[name].splitlines(), set())
             assert guest.run(job).summary == same, name
             # The group is charged, and so can reclaim, only what it is the first to read.

@@ -144,7 +144,7 @@ cd /tmp
 """
 
 
-@on("linux", "windows", long("smp"))
+@on("linux", long("windows"), long("smp"))
 def test_attaching_and_detaching_again_and_again(machine, soak, request):
     chance = random.Random(SEED)
     cycles = CYCLES[request.node.callspec.params["machine"]][soak]

@@ -34,7 +34,7 @@ def dump(host, profile, memory, seed):
 if SUPPORTED:
 
     @pytest.mark.parametrize(
-        "profile", [*SUPPORTED[:2], *map(long, SUPPORTED[2:])], ids=lambda path: path.name[:8]
+        "profile", [SUPPORTED[0], *map(long, SUPPORTED[1:])], ids=lambda path: path.name[:8]
     )
     def test_volatility_and_libvmi_agree_with_us(host, profile, tmp_path):
         memory = tmp_path / "memory.raw"

@@ -1,6 +1,6 @@
 #include "agent/space.hpp"
 
-#include "vesper/paging.h"
+#include "memory/virtual_memory.hpp"
 
 namespace vesper {
 namespace {
@@ -35,7 +35,7 @@ Annex::Block AgentSpace::blank_frame() {
 uint64_t* AgentSpace::frame_at(Va address, unsigned level) {
     auto* words = reinterpret_cast<uint64_t*>(root_.pages);
     for (unsigned at = VESPER_ROOT_LEVEL; at > level; at--) {
-        const uint64_t span = uint64_t{1} << vesper_level_shift(at);
+        const uint64_t span = entry_span(at);
         const Place place{address - address.value % span, at - 1};
         auto next = frames_.find(place);
         if (next == frames_.end()) {

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/signals.hpp"
 #include "xen/setup.hpp"
 
 namespace vesper {
@@ -17,24 +18,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::array stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
-
 // Requests may overlap, so each has a key of its own.
 std::string name_for(const std::string& reason) {
     return fmt::format("reason-{:x}", std::hash<std::string>()(reason));
-}
-
-// Being told to stop must not leave the guest unprotected, so such signals wait to be taken.
-sigset_t block_signals() {
-    sigset_t set;
-    sigemptyset(&set);
-    for (const int number : stop_signals) {
-        sigaddset(&set, number);
-    }
-    sigaddset(&set, SIGCHLD);
-    std::signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_BLOCK, &set, nullptr);
-    return set;
 }
 
 // A worker opens the ring before it looks for our request, and closes it last of all.
@@ -89,7 +75,9 @@ int run_command(std::vector<std::string> words, const sigset_t& signals) {
 int detach_guest(const DetachOptions& options) {
     const Host host;
     const DomainInfo guest = host.find(options.guest);
-    const sigset_t signals = block_signals();
+    std::signal(SIGCHLD, SIG_DFL);
+    // Being told to stop must not leave the guest unprotected.
+    const sigset_t signals = block_stop_signals_and(SIGCHLD);
     const std::string name =
         options.command.empty() ? name_for(options.reason) : fmt::format("command-{}", getpid());
     host.request_detach(guest.id, name, options.reason);

@@ -1,10 +1,10 @@
 // vesper memory wss and dirty
-#include <csignal>
 #include <fstream>
 #include <random>
 
 #include "base/text.hpp"
 #include "cli/client.hpp"
+#include "cli/signals.hpp"
 #include "cli/terminal.hpp"
 #include "track/steadiness.hpp"
 #include "xen/write_log.hpp"
@@ -19,13 +19,7 @@ double mib(uint64_t pages) {
 // Counts out the intervals. A signal to stop ends them early, so that we still clean up and report.
 class Metronome {
 public:
-    explicit Metronome(double interval) : interval_(interval) {
-        sigemptyset(&signals_);
-        for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE}) {
-            sigaddset(&signals_, number);
-        }
-        sigprocmask(SIG_BLOCK, &signals_, nullptr);
-    }
+    explicit Metronome(double interval) : interval_(interval) {}
 
     bool wait() const {
         const timespec time{time_t(interval_), long((interval_ - double(time_t(interval_))) * 1e9)};
@@ -37,7 +31,7 @@ public:
 
 private:
     double interval_;
-    sigset_t signals_{};
+    sigset_t signals_ = block_stop_signals_and(SIGPIPE);
     std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 

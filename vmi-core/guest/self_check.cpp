@@ -65,7 +65,7 @@ void SelfCheck::walk(Walk& state, Mirror::Place table) {
         return;
     }
     const uint64_t* entries = table_at(memory_, table.frame);
-    const uint64_t span = uint64_t{1} << vesper_level_shift(table.level);
+    const uint64_t span = entry_span(table.level);
     const unsigned count = table.level == VESPER_ROOT_LEVEL ? VESPER_USER_ENTRIES : VESPER_ENTRIES;
     for (unsigned i = 0; i < count; i++) {
         const uint64_t entry = load_entry(entries[i]);
@@ -102,7 +102,7 @@ void SelfCheck::check_unwatched(Walk& state, uint64_t entry, unsigned level, Va 
         const uint64_t* entries = table_at(memory_, frame_in(entry));
         for (uint64_t i = 0; i < VESPER_ENTRIES; i++) {
             check_unwatched(state, load_entry(entries[i]), level - 1,
-                            base + (i << vesper_level_shift(level - 1)));
+                            base + i * entry_span(level - 1));
         }
     }
 }

@@ -48,13 +48,14 @@ std::vector<Gfn> Session::live_roots(uint32_t pid) const {
     const unsigned slot =
         vesper_entry_index(domain_.cpus().at(0).syscall_entry.value, VESPER_ROOT_LEVEL);
     const auto kernel_in = [&](Gfn root) { return frame_in(table_at(memory_, root)[slot]); };
+    const Gfn kernel = kernel_in(system_->kernel_root());
     std::vector<Gfn> live;
     bool found = false;
     for (const ProcessInfo& process : system_->processes()) {
         if (pid == 0 || process.pid == pid) {
             found = true;
             const std::vector<Gfn> roots = system_->roots(process.space);
-            if (!roots.empty() && kernel_in(roots[0]) == kernel_in(system_->kernel_root())) {
+            if (!roots.empty() && kernel_in(roots[0]) == kernel) {
                 live.push_back(roots[0]);
             }
         }

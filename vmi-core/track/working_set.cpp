@@ -14,7 +14,7 @@ constexpr uint64_t page_limit = 1 << 28; // Counted each time that they are mapp
 constexpr size_t stretch_limit = 1 << 22;
 
 uint64_t pages_in_leaf(unsigned level) {
-    return uint64_t{1} << 9 * (level - 1);
+    return entry_span(level) / page_size;
 }
 
 Gfn first_frame_of(uint64_t entry, unsigned level) {
@@ -38,7 +38,7 @@ void WorkingSet::walk(Gfn table, unsigned level, Va base, Interval<unsigned> ind
         if ((entry & VESPER_PRESENT) == 0) {
             continue;
         }
-        const Va address = base + (uint64_t{i} << vesper_level_shift(level));
+        const Va address = base + i * entry_span(level);
         if (vesper_is_leaf(entry, level)) {
             visit(address, level, entries[i]);
         } else {

@@ -53,7 +53,7 @@ std::optional<Location> kernel_at(PhysicalMemory& memory, Gfn root, Va base, int
 // NOLINTNEXTLINE(misc-no-recursion): one call for each level.
 std::optional<Location> search(PhysicalMemory& memory, Gfn root, uint64_t entry, unsigned level,
                                Va start, int64_t& budget) {
-    const uint64_t span = uint64_t{1} << vesper_level_shift(level);
+    const uint64_t span = entry_span(level);
     if ((entry & VESPER_PRESENT) == 0) {
         return std::nullopt;
     }

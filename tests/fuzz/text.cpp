@@ -65,7 +65,8 @@ void alert(Input& input) {
     const std::string& name = real.process.executable;
     require(structure_of(to_ecs({name, name}, real, {})) ==
                     structure_of(to_ecs({"a", "a"}, plain, {})) &&
-                structure_of(gap_to_ecs({}, name, {})) == structure_of(gap_to_ecs({}, "a", {})),
+                structure_of(gap_to_ecs({}, {}, name, {})) ==
+                    structure_of(gap_to_ecs({}, {}, "a", {})),
             "a guest's strings are only data");
     const auto cef_of = [](const Alert& of) {
         return to_cef(read_record(to_ecs({"a", "a"}, of, {})).value());

@@ -17,7 +17,7 @@ NAME = "vesper-appliance"
 HOME = f"/var/lib/xen/images/{NAME}"
 ADDRESS = "10.9.0.2"
 # Bochs has no slot left, so these lie past the end of the guest's file system. In MiB.
-PLACES = {"system.img": 1024, "data.img": 2048, "mailbox": 6144}
+PLACES = {"system.img": 3072, "data.img": 4096, "mailbox": 8192}
 MAILBOX_SIZE = 512
 VIF_SCRIPT = """\
 #!/bin/sh

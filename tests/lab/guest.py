@@ -11,6 +11,7 @@ PACKAGES = (
     *("bash", "coreutils", "dash", "grep", "libstdc++6", "sed", "tar"),
     *("luajit", "python3", "sqlite3", "xz-utils"),
 )
+DISK_SIZE = "3024M"  # Whole cylinders, as Bochs wants, with room for files of 1 GiB.
 MODULES = ("xen-blkfront", "crc32c_generic", "ext4", "zram")
 
 
@@ -39,7 +40,7 @@ def build(kernel: Kernel) -> Path:
         install(mailboxd, root / "usr/sbin/mailboxd")
         install(kernel.bzimage, root / "boot/vmlinuz")
         kernel.pack_initramfs(folder / "initramfs", init, MODULES, root / "boot/initrd")
-        run("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", root, folder / "root.img", "1008M")
+        run("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", root, folder / "root.img", DISK_SIZE)
         shutil.rmtree(root)
         shutil.rmtree(folder / "initramfs")
 

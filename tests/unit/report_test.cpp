@@ -161,8 +161,8 @@ TEST_F(Folding, AFloodOfProcessesHidesNeitherAnotherKindOfAlertNorAGap) {
     Alert other = patch_at(0);
     other.app = "mail";
     log.raise(guest, other);
-    log.raise_gap(guest, "one");
-    log.raise_gap(guest, "two");
+    log.raise_gap(guest, Cause::limit, "one");
+    log.raise_gap(guest, Cause::limit, "two");
     EXPECT_EQ(lines.size(), AlertLog::guest_limit + 3);
 }
 

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "base/limits.hpp"
+
 namespace vesper {
 
 // A failure that a person will read: what went wrong, where, and what to do about it.
@@ -23,9 +25,11 @@ struct GuestFault : Error {
 
 // The guest has more of something than we will walk. An ordinary program can cause this.
 struct PastLimit : GuestFault {
-    PastLimit(uint64_t limit, const char* unit)
+    PastLimit(LimitName name, uint64_t limit, const char* unit)
         : GuestFault("there are more than the limit of {} {}", limit, unit), limit(limit),
-          unit(unit) {}
+          unit(unit) {
+        count_limit(name);
+    }
 
     uint64_t limit;
     const char* unit; // A literal.

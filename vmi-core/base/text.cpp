@@ -11,6 +11,8 @@
 
 #include <fmt/format.h>
 
+#include "base/limits.hpp"
+
 namespace vesper {
 namespace {
 
@@ -123,6 +125,7 @@ bool same_ignoring_case(std::string_view a, std::string_view b) {
 std::string shortened(std::string path) {
     constexpr size_t kept = path_limit / 2 - 2;
     if (path.size() > path_limit) {
+        count_limit("path_bytes");
         return path.substr(0, kept) + "..." + path.substr(path.size() - kept);
     }
     return path;

@@ -263,7 +263,7 @@ void Ward::on_exit(const DomainInfo* guest) {
 
 void Ward::lose(const std::string& cause, Clock::time_point since, bool our_fault) {
     spdlog::warn("guest {}: {}", name_.name, cause);
-    raise(own_alerts_, gap_to_ecs(name_, cause, wall_time()));
+    raise(own_alerts_, gap_to_ecs(name_, Cause::unprotected, cause, wall_time()));
     if (!gap_ || gap_->unless_booting) {
         gap_ = {gap_ ? gap_->since : since, cause};
     }
@@ -277,7 +277,7 @@ void Ward::lose(const std::string& cause, Clock::time_point since, bool our_faul
 void Ward::refuse(const std::string& reason) {
     if (std::exchange(reason_, reason) != reason) {
         spdlog::error("{}", reason);
-        raise(own_alerts_, gap_to_ecs(name_, reason, wall_time()));
+        raise(own_alerts_, gap_to_ecs(name_, Cause::unprotected, reason, wall_time()));
     }
     if (!gap_ || gap_->unless_booting) {
         gap_ = {Clock::now(), reason};

@@ -141,7 +141,7 @@ std::optional<Phase> Worker::attach(GuestMemory& memory, std::optional<Session>&
             if (Clock::now() >= next_try) {
                 domain_.require_altp2m();
                 session.emplace(domain_, memory, settings_.policy, settings_.profiles, alerts_,
-                                settings_.agent);
+                                settings_.agent, settings_.state);
                 return std::nullopt;
             }
         } catch (const NotBooted& why) {
@@ -152,7 +152,8 @@ std::optional<Phase> Worker::attach(GuestMemory& memory, std::optional<Session>&
             vitals_.phase = Phase::booting;
             memory.forget_all();
             if (Clock::now() - start > boot_patience && !std::exchange(reported, true)) {
-                alerts_.raise_gap(name_, fmt::format("the guest is unprotected: {}", why.what()));
+                alerts_.raise_gap(name_, Cause::unprotected,
+                                  fmt::format("the guest is unprotected: {}", why.what()));
             }
             next_try = Clock::now() + (reported ? 5s : 0s);
         }
@@ -301,7 +302,7 @@ void Worker::publish(Session& session) {
 void Worker::check_self(Session& session) {
     const std::vector<std::string> findings = session.verify();
     for (const std::string& finding : findings) {
-        alerts_.raise_gap(name_, "self-check: " + finding);
+        alerts_.raise_gap(name_, Cause::self_check, "self-check: " + finding);
     }
     spdlog::info("guest {}: the self-check found {} differences", domain_.name(), findings.size());
 }

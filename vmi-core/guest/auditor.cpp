@@ -56,7 +56,8 @@ void Auditor::tick() {
         noted_ = counters_.frames_renewed;
     }
     if (std::exchange(reported_, counters_.rights_repaired) != counters_.rights_repaired) {
-        enforcer_.gap("Xen reset the rights of guarded frames, as it does for a balloon or in "
+        enforcer_.gap(Cause::xen,
+                      "Xen reset the rights of guarded frames, as it does for a balloon or in "
                       "log-dirty mode; they have been repaired");
     }
 }

@@ -22,7 +22,8 @@ public:
     // `event` is the one being answered, if there is one.
     void finish(Event* event);
 
-    void gap(std::string_view cause) { alerts_.raise_gap(guest_, cause); }
+    void gap(Cause cause, std::string_view reason) { alerts_.raise_gap(guest_, cause, reason); }
+    void rename(std::string name) { guest_.name = std::move(name); }
     // Since this was last called.
     Hits take_hits() { return std::exchange(hits_, {}); }
 

@@ -31,7 +31,7 @@ void Session::handle(Event& event) {
         try {
             work();
         } catch (const GuestFault& fault) {
-            enforcer_.gap(fault.what());
+            enforcer_.gap(Cause::guest_fault, fault.what());
         }
     };
     despite_guest([&] {
@@ -67,7 +67,8 @@ void Session::on_access(Event& event) {
         if (!agent_->recover(event)) {
             event.reply.exception = invalid_opcode; // As VMFUNC raises for a hidden view.
             if (!event.user_mode) {
-                enforcer_.gap("the guest's kernel entered the agent's view, and was put out");
+                enforcer_.gap(Cause::kernel,
+                              "the guest's kernel entered the agent's view, and was put out");
             }
         }
         return;
@@ -77,7 +78,8 @@ void Session::on_access(Event& event) {
     }
     const Gfn frame = event.frame();
     if (annex_.extent().contains(frame) || reaches_for_gate(event)) {
-        enforcer_.gap("the guest's kernel reached for Vesper's own memory, and was refused");
+        enforcer_.gap(Cause::kernel,
+                      "the guest's kernel reached for Vesper's own memory, and was refused");
         event.reply.exception = general_protection;
     } else if (includes(event.attempted, Access::x)) {
         on_execute(event);
@@ -182,7 +184,8 @@ void Session::on_call(Event& event) {
     }
     const auto write = agent_ ? agent_->forwarded(event) : std::nullopt;
     if (!(agent_ && agent_->is_calling(event))) {
-        enforcer_.gap("the guest's kernel forged a call of the agent's, and was refused");
+        enforcer_.gap(Cause::kernel,
+                      "the guest's kernel forged a call of the agent's, and was refused");
     } else if (write && mirror_.watches(frame_of(write->entry))) {
         counters_.forwarded++;
         const auto outcome = mirror_.store(domain_.journal(), *write);

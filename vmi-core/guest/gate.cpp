@@ -38,7 +38,7 @@ bool Session::open_gate(Va offered) {
     if (cause.empty()) {
         spdlog::warn("guest {}: no agent, so protection is slower: {}", domain_.name(), cpus_unfit);
     } else if (system_->needs_driver()) {
-        enforcer_.gap(fmt::format("its driver's offer was refused: {}", cause));
+        enforcer_.gap(Cause::kernel, fmt::format("its driver's offer was refused: {}", cause));
     } else {
         spdlog::warn("guest {}: no agent, so protection is slower: {}", domain_.name(), cause);
     }
@@ -61,7 +61,7 @@ void Session::give_up_agent(std::string_view cause) {
     if (system_->needs_driver()) {
         leaving_gate_.emplace();
     }
-    enforcer_.gap(fmt::format("{}; protection goes on without the agent", cause));
+    enforcer_.gap(Cause::kernel, fmt::format("{}; protection goes on without the agent", cause));
 }
 
 void Session::audit_gate() {
@@ -102,7 +102,8 @@ bool Session::reaches_for_gate(const Event& event) const {
 
 bool Session::on_hello(Va page) {
     if (hellos_left_ == 0) {
-        enforcer_.gap("the guest's kernel offers a page more often than a driver would");
+        enforcer_.gap(Cause::kernel,
+                      "the guest's kernel offers a page more often than a driver would");
         return false;
     }
     const Domain::Pause pause(domain_);
@@ -126,7 +127,8 @@ void Session::on_driver_call(Event& event) {
     bool done = false;
     if (!system_->needs_driver() || (door_ && agent_->site().page != page) ||
         call < VESPER_CALL_HELLO || call > VESPER_CALL_GOODBYE) {
-        enforcer_.gap("the guest's kernel forged a call of the driver's, and was refused");
+        enforcer_.gap(Cause::kernel,
+                      "the guest's kernel forged a call of the driver's, and was refused");
     } else if (call == VESPER_CALL_HELLO) {
         done = door_ ? agent_->armed() : agent_ && !stopping_ && on_hello(page);
     } else if (door_) {

@@ -20,7 +20,7 @@ void Process::mapped(const Mirror::Leaf& leaf) {
         try {
             return admit(page, frame, leaf.executable);
         } catch (const GuestFault& fault) {
-            guest_.enforcer.gap(fault.what());
+            guest_.enforcer.gap(Cause::guest_fault, fault.what());
             return false;
         }
     };

@@ -54,10 +54,11 @@ void Processes::adopt(const ProcessInfo& info, const App* app,
     if (app == nullptr) {
         return;
     }
+    matches_[app->name]++;
     const auto account = std::make_shared<Account>(budget_, app->name);
     account->on_limit = [&enforcer = guest_.enforcer, path = info.executable,
                          pid = info.pid](const std::string& words) {
-        enforcer.gap(fmt::format("{} (pid {}) {}", path, pid, words));
+        enforcer.gap(Cause::limit, fmt::format("{} (pid {}) {}", path, pid, words));
     };
     Charge place = account->take(Resource::processes);
     if (!place) {
@@ -74,14 +75,16 @@ void Processes::adopt(const ProcessInfo& info, const App* app,
     } catch (const GuestFault& fault) {
         ended(info.space);
         do_without(info.space);
-        guest_.enforcer.gap(fmt::format("{} (pid {}) is not protected: {}", info.executable,
+        guest_.enforcer.gap(Cause::guest_fault,
+                            fmt::format("{} (pid {}) is not protected: {}", info.executable,
                                         info.pid, fault.what()));
     }
 }
 
 void Processes::adopt(const ProcessInfo& info, Process::Loader loader) {
     if (info.executable.empty()) {
-        guest_.enforcer.gap(fmt::format("the path of pid {} is paged out, so the policy cannot be "
+        guest_.enforcer.gap(Cause::identity,
+                            fmt::format("the path of pid {} is paged out, so the policy cannot be "
                                         "applied to it; restart it if it should be protected",
                                         info.pid));
     }
@@ -176,7 +179,7 @@ void Processes::roots_moved() {
         try {
             process->watch_roots();
         } catch (const GuestFault& fault) { // The others must still be found by their roots.
-            guest_.enforcer.gap(fault.what());
+            guest_.enforcer.gap(Cause::guest_fault, fault.what());
         }
         index_roots(*process);
     }

@@ -21,6 +21,8 @@ public:
     const Policy& policy() const { return policy_; }
     void clear();
     size_t size() const { return processes_.size(); }
+    // How many processes each app has matched since this was last called, by its name.
+    Hits take_matches() { return std::exchange(matches_, {}); }
     const Budget& budget() const { return *budget_; }
 
     Process* running(const Event& event) const;
@@ -65,6 +67,7 @@ private:
     Process::Services guest_;
     Policy policy_; // The guest's own part.
     Counters& counters_;
+    Hits matches_;
     std::shared_ptr<Budget> budget_;
     std::unordered_map<SpaceId, std::unique_ptr<Process>> processes_;
     std::unordered_map<Gfn, Process*> by_root_;

@@ -45,7 +45,7 @@ Lease::MakeView hidden_view(Altp2m& altp2m) {
 } // namespace
 
 Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy,
-                 Profiles& profiles, AlertLog& alerts, bool use_agent)
+                 Profiles& profiles, AlertLog& alerts, bool use_agent, const std::string& /*state*/)
     : domain_(domain), alerts_(alerts), memory_(memory), pause_(std::in_place, domain),
       system_(find_system_in(domain, profiles, memory_)), monitor_(domain),
       annex_(unless_detached(domain), memory_), altp2m_(domain),
@@ -97,6 +97,7 @@ void Session::settle_processes() {
 
 void Session::reload(const Policy& policy) {
     const Domain::Pause pause(domain_);
+    enforcer_.rename(domain_.name());
     processes_.reload(policy.for_guest(domain_.name(), domain_.uuid()), domain_.progress);
     settle();
     regain_wanted_ = true;
@@ -170,6 +171,7 @@ Counters Session::counters() const {
     counters.alerts_folded = alerts_.folded();
     counters.alerts_dropped = alerts_.dropped();
     counters.processes = processes_.size();
+    counters.limits = limit_counts();
     counters.tables = mirror_.table_count();
     return counters;
 }

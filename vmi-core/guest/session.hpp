@@ -17,7 +17,7 @@ namespace vesper {
 class Session {
 public:
     Session(const Domain& domain, GuestMemory& memory, const Policy& policy, Profiles& profiles,
-            AlertLog& alerts, bool use_agent);
+            AlertLog& alerts, bool use_agent, const std::string& state);
     ~Session();
     Session(const Session&) = delete;
     Session& operator=(const Session&) = delete;
@@ -45,6 +45,7 @@ public:
     // Pauses it while it reads every page table, or one process's.
     WorkingSetSample sample_working_set(const WorkingSetRequest& request);
     Hits take_hits() { return enforcer_.take_hits(); }
+    Hits take_matches() { return processes_.take_matches(); }
 
 private:
     void settle();

@@ -26,7 +26,8 @@ uint64_t Session::on_track_call(uint64_t call, uint64_t block, Gfn root) {
     try {
         log = present == nullptr ? dirty_logs_.open(block) : nullptr;
     } catch (const GuestFault& fault) {
-        enforcer_.gap(fmt::format("the guest's kernel was refused a dirty log: {}", fault.what()));
+        enforcer_.gap(Cause::kernel,
+                      fmt::format("the guest's kernel was refused a dirty log: {}", fault.what()));
         return VESPER_CALL_REFUSED;
     }
     if (!log) {

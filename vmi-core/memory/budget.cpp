@@ -54,15 +54,18 @@ void Account::degrade(const char* kind, const std::string& words) {
     }
 }
 
-void Account::pass(uint64_t limit, const char* unit, const char* scope, const char* loss) {
+void Account::pass(LimitName name, uint64_t limit, const char* unit, const char* scope,
+                   const char* loss) {
     if (std::ranges::find(passed_, unit) == passed_.end()) { // A hog comes here for every page.
-        degrade(unit, fmt::format("is past the limit of {} {}{}{}; {}", limit, unit,
-                                  *scope != '\0' ? " for " : "", scope, loss));
+        count_limit(name);
+        degrade(unit,
+                fmt::format("is past the limit of {} {} for {}; {}", limit, unit, scope, loss));
     }
 }
 
 void Account::pass(const PastLimit& limit) {
-    pass(limit.limit, limit.unit, "", "the rest went unchecked");
+    degrade(limit.unit, fmt::format("is past the limit of {} {}; the rest went unchecked",
+                                    limit.limit, limit.unit));
 }
 
 bool Account::has_room(Resource resource, uint64_t amount) const {
@@ -81,9 +84,10 @@ bool Account::claim(Resource resource, uint64_t amount) {
         return true;
     }
     if (used_.at(size_t(resource)) + amount > limit.process) {
-        pass(limit.process, limit.unit, "one process", limit.loss);
+        pass(limit.name, limit.process, limit.unit, "one process", limit.loss);
     } else {
-        pass(limit.guest, limit.unit, "one guest, or its app's share of that", limit.loss);
+        pass(limit.name, limit.guest, limit.unit, "one guest, or its app's share of that",
+             limit.loss);
     }
     return false;
 }
@@ -125,11 +129,11 @@ bool Account::may_work(uint64_t steps) {
     const Limit& limit = limits().work;
     uint64_t& effort = budget_->memory_.effort;
     if (work_ > limit.process) {
-        pass(limit.process, limit.unit, "one process", limit.loss);
+        pass(limit.name, limit.process, limit.unit, "one process", limit.loss);
         return false;
     }
     if (effort - *budget_->event_began_ > limit.guest && work_ > limits().spare_work) {
-        pass(limit.guest, limit.unit, "one guest", limit.loss);
+        pass("event_work", limit.guest, limit.unit, "one guest", limit.loss);
         return false;
     }
     effort += steps;

@@ -21,22 +21,30 @@ struct Limit {
     uint64_t guest;
     const char* unit;
     const char* loss; // What goes without, past it.
+    LimitName name;
 };
 
 struct Limits {
     std::array<Limit, resource_count> kept = {{
-        {1, 4096, "protected processes", "it and its forks are protected only from injection"},
-        {32768, 131072, "page tables", "memory under further tables is not watched"},
-        {262144, 524288, "executable pages outside modules", "further pages may run unchecked"},
-        {2048, 32768, "blocks of 2 MiB with modules in them", "further modules are not guarded"},
-        {8192, 131072, "runs of module code or imports", "further modules are not guarded"},
-        {2048, 8192, "modules", "further modules are not guarded"},
-        {262144, 524288, "guarded pages of modules", "further pages are not guarded"},
-        {16384, 262144, "private copies of module pages", "further copies are not guarded"},
-        {16384, 131072, "saved pages", "further copies are not compared after swap"},
+        {1, 4096, "protected processes", "it and its forks are protected only from injection",
+         "processes"},
+        {32768, 131072, "page tables", "memory under further tables is not watched", "page_tables"},
+        {262144, 524288, "executable pages outside modules", "further pages may run unchecked",
+         "executable_pages"},
+        {2048, 32768, "blocks of 2 MiB with modules in them", "further modules are not guarded",
+         "module_blocks"},
+        {8192, 131072, "runs of module code or imports", "further modules are not guarded",
+         "module_runs"},
+        {2048, 8192, "modules", "further modules are not guarded", "modules"},
+        {262144, 524288, "guarded pages of modules", "further pages are not guarded",
+         "guarded_pages"},
+        {16384, 262144, "private copies of module pages", "further copies are not guarded",
+         "private_copies"},
+        {16384, 131072, "saved pages", "further copies are not compared after swap", "saved_pages"},
     }};
     // In one event, in the steps of PhysicalMemory::effort.
-    Limit work = {24 << 20, 32 << 20, "steps of work in one event", "the rest went unchecked"};
+    Limit work = {24 << 20, 32 << 20, "steps of work in one event", "the rest went unchecked",
+                  "process_work"};
     // What a process may still do once others have used up the event: enough for any share of an
     // event that is not its own.
     uint64_t spare_work = 2048;
@@ -119,7 +127,8 @@ public:
     bool degraded() const { return !passed_.empty(); }
     // Reports are told apart by the address of `kind`.
     void degrade(const char* kind, const std::string& words);
-    void pass(uint64_t limit, const char* unit, const char* scope, const char* loss);
+    void pass(LimitName name, uint64_t limit, const char* unit, const char* scope,
+              const char* loss);
     void pass(const PastLimit& limit);
 
     const Limits& limits() const { return budget_->limits_; }

@@ -95,8 +95,8 @@ Charge Mirror::Space::admit(Gfn table) const {
     const auto known = mirror_.frames_.find(table);
     if (account_ && known != mirror_.frames_.end() &&
         known->second.uses.size() >= account_->limits().table_uses) {
-        account_->pass(account_->limits().table_uses, "uses of one page table", "one guest",
-                       account_->limits()[Resource::tables].loss);
+        account_->pass("table_uses", account_->limits().table_uses, "uses of one page table",
+                       "one guest", account_->limits()[Resource::tables].loss);
         return {};
     }
     Charge charge(account_, Resource::tables);

@@ -23,10 +23,10 @@ void AlertLog::raise(const GuestName& guest, const Alert& alert) {
     }
 }
 
-void AlertLog::raise_gap(const GuestName& guest, std::string_view cause) {
-    if (!repeats({0, {}, {}, Action::allow, {}, 0, digest_of(cause)}) &&
-        !floods(guest, std::nullopt, {})) {
-        write(gap_to_ecs(guest, cause, std::chrono::system_clock::now()));
+void AlertLog::raise_gap(const GuestName& guest, Cause cause, std::string_view reason) {
+    if (!repeats({0, {}, {}, Action::allow, {}, 0, digest_of(reason)}) &&
+        !floods(guest, cause, {})) {
+        write(gap_to_ecs(guest, cause, reason, std::chrono::system_clock::now()));
     }
 }
 
@@ -44,11 +44,11 @@ bool AlertLog::repeats(const Key& key) {
     return false;
 }
 
-bool AlertLog::floods(const GuestName& guest, std::optional<uint32_t> source, const Sort& sort) {
+bool AlertLog::floods(const GuestName& guest, Source source, const Sort& sort) {
     tick(guest);
     const bool first = budget_.sorts.insert(sort).second;
-    if (!first &&
-        ((source && budget_.all >= guest_limit) || budget_.by_source[source] >= process_limit)) {
+    if (!first && ((std::holds_alternative<uint32_t>(source) && budget_.all >= guest_limit) ||
+                   budget_.by_source[source] >= process_limit)) {
         folded_++;
         budget_.exceeded++;
         return true;

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <tuple>
+#include <variant>
 
 #include "facts/facts.hpp"
 
@@ -33,9 +34,22 @@ Technique technique_of(Protection protection);
 std::string timestamp_of(WallTime time);
 std::string host_name();
 
+// What kind of thing may have left a gap in protection.
+enum class Cause {
+    limit,       // A process is past a limit.
+    identity,    // We cannot tell whether the policy names a process.
+    guest_fault, // The guest's memory did not hold what it should.
+    kernel,      // The guest's kernel has tampered with Vesper.
+    xen,         // Xen has reset rights that we had set.
+    self_check,
+    unprotected, // The whole guest.
+};
+constexpr Names<7> cause_names = {"limit", "identity",   "guest_fault", "kernel",
+                                  "xen",   "self_check", "unprotected"};
+
 // One line, with no newline. Guest strings may hold any bytes.
 std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time);
-std::string gap_to_ecs(const GuestName& guest, std::string_view cause, WallTime time);
+std::string gap_to_ecs(const GuestName& guest, Cause cause, std::string_view reason, WallTime time);
 // Protection is back after a gap of this length.
 std::string resumption_to_ecs(const GuestName& guest, std::string_view cause,
                               std::chrono::nanoseconds length, WallTime time);
@@ -52,8 +66,8 @@ public:
         : sink_(std::move(sink)), clock_(std::move(clock)) {}
 
     static constexpr std::chrono::seconds window{10};
-    // How many are written in each window, beyond the first for each app, act and action. Gaps
-    // count as one process's, and no other's flood crowds them out.
+    // How many are written in each window, beyond the first for each app, act and action. Each
+    // cause of gaps counts as one process, and no other's flood crowds it out.
     static constexpr unsigned process_limit = 100;
     static constexpr unsigned guest_limit = 1000;
 
@@ -62,7 +76,7 @@ public:
     // from the same process and module.
     void raise(const GuestName& guest, const Alert& alert);
     // Something may have gone unchecked.
-    void raise_gap(const GuestName& guest, std::string_view cause);
+    void raise_gap(const GuestName& guest, Cause cause, std::string_view reason);
 
     // Each tells how many alerts were past the limits: once the window is over, or now.
     void tick(const GuestName& guest);
@@ -75,8 +89,9 @@ public:
 private:
     using Key = std::tuple<uint32_t, Protection, Act::Kind, Action, Va, uint32_t, size_t>;
     using Sort = std::tuple<std::string, Act::Kind, Action>;
+    using Source = std::variant<uint32_t, Cause>; // A pid, or the cause of a gap.
     bool repeats(const Key& key);
-    bool floods(const GuestName& guest, std::optional<uint32_t> source, const Sort& sort);
+    bool floods(const GuestName& guest, Source source, const Sort& sort);
     void write(const std::string& line);
 
     Sink sink_;
@@ -85,7 +100,7 @@ private:
     struct {
         Time since;
         std::set<Sort> sorts;
-        std::map<std::optional<uint32_t>, unsigned> by_source;
+        std::map<Source, unsigned> by_source;
         unsigned all = 0;
         uint64_t exceeded = 0;
     } budget_;

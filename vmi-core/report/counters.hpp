@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdint>
 
+#include "base/limits.hpp"
+
 namespace vesper {
 
 enum class AgentState { off, on, no_driver, unavailable };
@@ -38,6 +40,7 @@ struct Counters {
     uint64_t processes = 0;
     uint64_t processes_degraded = 0;
     uint64_t tables = 0;
+    LimitCounts limits{};
 };
 
 // Of durations in ticks, each rounded up to a step. The last step takes all that are longer.

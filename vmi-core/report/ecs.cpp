@@ -192,10 +192,12 @@ std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time) {
     return line_of(std::move(json));
 }
 
-std::string gap_to_ecs(const GuestName& guest, std::string_view cause, WallTime time) {
-    Json json = record(guest, fmt::format("protection may have a gap: {}", cause), time);
+std::string gap_to_ecs(const GuestName& guest, Cause cause, std::string_view reason,
+                       WallTime time) {
+    Json json = record(guest, fmt::format("protection may have a gap: {}", reason), time);
     json["event"]["action"] = "degraded";
-    json["event"]["reason"] = cause;
+    json["event"]["reason"] = reason;
+    json["vesper"]["cause"] = cause_names.at(size_t(cause));
     return line_of(std::move(json));
 }
 

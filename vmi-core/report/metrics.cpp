@@ -95,6 +95,15 @@ Samples events_of(const GuestStatus& guest) {
             by("appliance", "hook", c.hooks)};
 }
 
+Samples limits_of(const GuestStatus& guest) {
+    Samples all;
+    for (size_t i = 0; i < limit_names.size(); i++) {
+        all.push_back(
+            {guest.counters.limits.at(i), fmt::format(R"(limit="{}")", limit_names.at(i))});
+    }
+    return all;
+}
+
 template <auto counter>
 Samples counted(const GuestStatus& guest) {
     return {{uint64_t(guest.counters.*counter)}};
@@ -120,6 +129,7 @@ constexpr auto guest_families = std::to_array<GuestFamily>({
     {"worker_restarts_total", "Workers that had to be replaced.",
      [](const GuestStatus& guest) { return Samples{{guest.restarts}}; }},
     {"events_total", "Page-table events and kernel hooks, by who finished them.", events_of},
+    {"limit_reached_total", "Times that a limit was reached.", limits_of},
     {"exits_total", "Everything that reached vesperd.", counted<&Counters::exits>},
 });
 

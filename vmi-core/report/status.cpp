@@ -11,7 +11,7 @@ using Json = nlohmann::ordered_json;
 
 Json numbers_of(const GuestStatus& guest) {
     const Counters& c = guest.counters;
-    return {
+    Json numbers = {
         {"protected", guest.state != GuestState::unprotected},
         {"worker", guest.worker},
         {"restarts", guest.restarts},
@@ -40,6 +40,10 @@ Json numbers_of(const GuestStatus& guest) {
         {"processes_degraded", c.processes_degraded},
         {"tables_now", c.tables},
     };
+    for (size_t i = 0; i < limit_names.size(); i++) {
+        numbers["limit_" + std::string(limit_names.at(i))] = c.limits.at(i);
+    }
+    return numbers;
 }
 
 std::string text_of(const Json& json) {

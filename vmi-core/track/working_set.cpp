@@ -27,7 +27,7 @@ Gfn first_frame_of(uint64_t entry, unsigned level) {
 void WorkingSet::walk(Gfn table, unsigned level, Va base, Interval<unsigned> indexes,
                       const Visit& visit) {
     if (tables_.size() == table_limit) {
-        throw PastLimit(table_limit, "page tables");
+        throw PastLimit("working_set", table_limit, "page tables");
     }
     memory_.trim();
     progress_();
@@ -51,7 +51,7 @@ void WorkingSet::walk(Gfn table, unsigned level, Va base, Interval<unsigned> ind
 WorkingSet::Block& WorkingSet::block_of(uint64_t page) {
     Block& block = blocks_[page / VESPER_ENTRIES];
     if (blocks_.size() > block_limit) {
-        throw PastLimit(block_limit, "blocks of 2 MiB in use");
+        throw PastLimit("working_set", block_limit, "blocks of 2 MiB in use");
     }
     if (std::exchange(block.sample, samples_) != samples_) {
         block.mapped.reset();
@@ -89,7 +89,7 @@ void WorkingSet::count_leaf(Va address, unsigned level, uint64_t& entry) {
     }
     // Or a guest could map its RAM in gigabytes, over and over.
     if ((visited_ += pages_in_leaf(level)) > page_limit) {
-        throw PastLimit(page_limit, "mapped pages");
+        throw PastLimit("working_set", page_limit, "mapped pages");
     }
 }
 
@@ -126,7 +126,7 @@ uint64_t WorkingSet::kernel_footprint(Gfn root) {
                  stretches.push_back(next);
              }
              if (stretches.size() > stretch_limit) {
-                 throw PastLimit(stretch_limit, "mappings in the kernel");
+                 throw PastLimit("working_set", stretch_limit, "mappings in the kernel");
              }
          });
     std::unordered_map<uint64_t, uint64_t> at_distance;

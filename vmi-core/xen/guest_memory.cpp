@@ -64,7 +64,7 @@ Page* GuestMemory::find(Gfn frame) {
     }
     // A mapping that failed would pass for a hole in RAM, and a table there would go unwatched.
     if (cache_.size() >= mapping_limit) {
-        throw PastLimit(mapping_limit, "frames read in one event");
+        throw PastLimit("mapped_frames", mapping_limit, "frames read in one event");
     }
     effort += cost_of_mapping;
     Mapping mapping = map({frame, frame + 1});

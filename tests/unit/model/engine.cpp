@@ -32,7 +32,7 @@ void Engine::handle(const std::function<void()>& work, Event* event) {
         try {
             part();
         } catch (const GuestFault& fault) {
-            enforcer.gap(fault.what());
+            enforcer.gap(Cause::guest_fault, fault.what());
         }
     };
     despite_guest(work);

@@ -74,7 +74,7 @@ std::vector<Region> regions(const Kernel& kernel, Va mm, Range range) {
             throw GuestFault("a process's mappings are not a tree");
         }
         if (++(item.is_node ? nodes : mappings) > region_limit) {
-            throw PastLimit(region_limit, "regions in one look-up");
+            throw PastLimit("regions", region_limit, "regions in one look-up");
         }
         if (!item.is_node) {
             if (Region region = region_of(kernel, mm, Va{item.entry});

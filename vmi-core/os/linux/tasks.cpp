@@ -19,7 +19,7 @@ std::vector<Va> members(const Kernel& kernel, Va head, uint64_t link, size_t lim
             throw GuestFault("a list of tasks does not end");
         }
         if (found.size() == limit) {
-            throw PastLimit(limit, "threads in one look-up");
+            throw PastLimit("threads", limit, "threads in one look-up");
         }
         found.push_back(next - link);
     }
@@ -56,7 +56,7 @@ std::vector<Va> user_tasks(const Kernel& kernel) {
         // A leader may have exited while its threads run on.
         for (const Va task : threads_beside(kernel, leader)) {
             if (++visited > task_limit) {
-                throw GuestFault("it has more than the limit of {} tasks", task_limit);
+                throw PastLimit("tasks", task_limit, "tasks");
             }
             if (seen.insert(space_of(kernel, task)).second) {
                 tasks.push_back(task);

@@ -44,6 +44,7 @@ void Calls::return_by_landing(Event& event, std::optional<uint64_t> result) {
                           .next_rsp = stack + sizeof(Va),
                           .gpr = result ? uint64_t{rax} : Debt::no_gpr,
                           .value = result.value_or(0)})) {
+        count_limit("followed_calls");
         throw GuestFault("more than the limit of {} kernel calls are being followed",
                          journal_.debts.size());
     }

@@ -91,7 +91,8 @@ std::string Kernel::text(Va string, size_t limit) const {
     return to_utf8(units);
 }
 
-std::vector<Va> Kernel::members(Va head, uint64_t link, size_t limit, const char* unit) const {
+std::vector<Va> Kernel::members(Va head, uint64_t link, LimitName name, size_t limit,
+                                const char* unit) const {
     std::vector<Va> found;
     std::unordered_set<Va> seen;
     for (Va next = pointer(head); next != head; next = pointer(next)) {
@@ -99,7 +100,7 @@ std::vector<Va> Kernel::members(Va head, uint64_t link, size_t limit, const char
             throw GuestFault("the kernel's list at {:#x} does not end", head.value);
         }
         if (found.size() == limit) {
-            throw PastLimit(limit, unit);
+            throw PastLimit(name, limit, unit);
         }
         found.push_back(next - link);
     }

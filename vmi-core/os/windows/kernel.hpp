@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/limits.hpp"
 #include "memory/virtual_memory.hpp"
 #include "os/windows/layout.hpp"
 #include "os/windows/locate.hpp"
@@ -37,7 +38,8 @@ public:
     std::string text(Va string, size_t limit = SIZE_MAX) const;
 
     // The structures on a circular list, given the offset of their links.
-    std::vector<Va> members(Va head, uint64_t link, size_t limit, const char* unit) const;
+    std::vector<Va> members(Va head, uint64_t link, LimitName name, size_t limit,
+                            const char* unit) const;
 
 private:
     Gpa resolve(Va address, Gfn root) const;

@@ -135,7 +135,7 @@ void Probes::enforce(Event& event, Action action, SpaceId target, uint64_t failu
 // mode is a page fault, and end it from there.
 void Probes::kill(Event* event, SpaceId space) {
     if (doomed_.size() == doomed_limit) {
-        throw PastLimit(doomed_limit, "processes waiting to be ended");
+        throw PastLimit("pending_kills", doomed_limit, "processes waiting to be ended");
     }
     doomed_.insert(space);
     enable(kernel_.layout.access_fault, true);
@@ -183,6 +183,7 @@ void Probes::on_insert_process(Event& event) {
     }
     activity_.started(describe(kernel_, paths_, space));
     if (!room) {
+        count_limit("suspended_processes");
         const ProcessInfo process = describe(kernel_, paths_, creator);
         throw GuestFault(
             "{} (pid {}) is past the limit of {} suspended new processes for one creator, or {} "

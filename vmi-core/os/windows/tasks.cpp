@@ -47,7 +47,8 @@ SpaceId space_around(const Kernel& kernel, Va thread) {
 
 std::vector<Va> threads_of(const Kernel& kernel, SpaceId space) {
     return kernel.members(process_of(space) + kernel.layout.process_threads,
-                          kernel.layout.thread_link, thread_limit, "threads in one look-up");
+                          kernel.layout.thread_link, "threads", thread_limit,
+                          "threads in one look-up");
 }
 
 Va user_frame(const Kernel& kernel, Va thread) {

@@ -74,7 +74,7 @@ std::vector<Region> regions(const Kernel& kernel, Va process, Range range) {
             throw GuestFault("a process's VADs are not a tree");
         }
         if (seen.size() > region_limit) {
-            throw PastLimit(region_limit, "regions in one look-up");
+            throw PastLimit("regions", region_limit, "regions in one look-up");
         }
         const Range own = range_of(kernel, vad);
         if (own.overlaps(range)) {

@@ -16,7 +16,7 @@ std::vector<ProcessInfo> Windows::processes() const {
     constexpr size_t listed_limit = 1 << 16;
     std::vector<ProcessInfo> all;
     for (const Va process : kernel_.members(kernel_.symbol(at.process_list), at.process_link,
-                                            listed_limit, "processes")) {
+                                            "tasks", listed_limit, "processes")) {
         // One that has ended stays listed for as long as anyone has a handle to it.
         if (kernel_.bits(process, at.process_cleaned) == 0 &&
             !(probes_ && probes_->has_ended(SpaceId{process.value}))) {

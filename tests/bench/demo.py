@@ -57,6 +57,8 @@ def main() -> int:
                 run_once(lab, measured, program)
                 modes[mode] = run_once(lab, measured, program)
         off, on = (modes[mode]["appliance_events"] for mode in MODES[1:])
+        if not 0 < on < off:
+            raise LabError(f"the agent saved nothing: {on} events with it, and {off} without")
         head = ["Program", "Events, agent off", "Events, agent on", "Removed"]
         head += ["Ticks, unprotected", "Ticks, agent off", "Ticks, agent on"]
         ticks = [f"{run['time'] / 1e6:,.1f}M" for run in modes.values()]

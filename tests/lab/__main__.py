@@ -1,4 +1,4 @@
-"""`./dev lab run`: runs a command of the user's in a protected guest."""
+"""`./dev lab`: runs a command of the user's in a guest, or opens a shell on the lab."""
 
 import argparse
 import json
@@ -6,26 +6,33 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePath
 
-from lab import daemon
+from lab import daemon, shell
 from lab.host import BUILD, LabError, libraries, run_main, step
 from lab.machine import Lab, Model, Parts, booted, power_on
 
-DESCRIPTION = """\
-Runs COMMAND as root in /work of a protected Linux guest, and exits with its status: 128 plus the
-signal's number if one ended it, or 125 if the lab itself failed. Writes stdout, stderr,
-alerts.jsonl, counters.json and console.log in DIR."""
+RUN = """\
+Runs COMMAND as root in /work of a Linux guest, and exits with its status: 128 plus the signal's
+number if one ended it, or 125 if the lab itself failed. Writes stdout, stderr, alerts.jsonl,
+counters.json and console.log in DIR."""
+SHELL = """\
+Opens a shell in which `dom0 COMMAND` and `guest COMMAND` run in the lab. With a script on standard
+input, it runs that and exits with its status."""
+GUEST_MAILBOX = "/dev/xvdb"
+SMALL_FILE = 1 << 20
+FILE_LIMIT = 1 << 30
+TOTAL_LIMIT = 2 << 30
+NO_COUNTS = dict.fromkeys(
+    ("appliance_events", "agent_filtered", "processes_protected", "alerts"), 0
+)
 
 
 def parse_arguments() -> argparse.Namespace:
-    top = argparse.ArgumentParser(prog="./dev lab")
-    commands = top.add_subparsers(required=True, dest="action")
-    commands.add_parser("build", help="only build and boot the lab")
-    parser = commands.add_parser("run", help="run a command in it", description=DESCRIPTION)
-    parser.add_argument("--policy", type=Path, required=True, metavar="FILE")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    parser.add_argument(
+    machine = argparse.ArgumentParser(add_help=False)
+    machine.add_argument(
         "--copy",
         type=Path,
         action="append",
@@ -33,8 +40,18 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PATH",
         help="a file or folder to put in /work, with the shared libraries that it needs",
     )
+    machine.add_argument("--vcpus", type=int, choices=range(1, 9), default=1, metavar="N")
+
+    top = argparse.ArgumentParser(prog="./dev lab")
+    commands = top.add_subparsers(required=True, dest="action")
+    commands.add_parser("build", help="only build and boot the lab")
+    commands.add_parser("shell", help="open a shell on it", description=SHELL, parents=[machine])
+    parser = commands.add_parser(
+        "run", help="run a command in it", description=RUN, parents=[machine]
+    )
+    parser.add_argument("--policy", type=Path, metavar="FILE", help="without one, no vesperd runs")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--agent", choices=("on", "off"), default="on")
-    parser.add_argument("--vcpus", type=int, choices=range(1, 9), default=1, metavar="N")
     parser.add_argument(
         "--timeout",
         type=float,
@@ -56,6 +73,11 @@ def work_files(paths: list[Path]) -> dict[str, Path]:
             place = f"/work/{file.relative_to(path.parent)}"
             if file.is_file() and not files.setdefault(place, file).samefile(file):
                 raise LabError(f"--copy: both {files[place]} and {file} would be {place}")
+    for file in files.values():
+        if file.stat().st_size > FILE_LIMIT:
+            raise LabError(f"--copy: {file} is larger than the limit of {FILE_LIMIT >> 30} GiB")
+    if sum(file.stat().st_size for file in files.values()) > TOTAL_LIMIT:
+        raise LabError(f"--copy: the files come to more than the limit of {TOTAL_LIMIT >> 30} GiB")
     return files
 
 
@@ -77,7 +99,10 @@ def copy_in(lab: Lab, files: dict[str, Path], needed: dict[str, Path]) -> None:
     absent = 'while read -r path; do [ -e "$path" ] || echo "$path"; done'
     wanted = lab.guest.check(absent, "".join(f"{path}\n" for path in needed).encode()).splitlines()
     for place, file in ({path: needed[path] for path in wanted} | files).items():
-        lab.guest.put({place: file})
+        if file.stat().st_size < SMALL_FILE:
+            lab.guest.put({place: file})
+        else:
+            lab.guest.put_large(GUEST_MAILBOX, place, file)
 
 
 def policy_files(path: Path) -> dict[str, Path]:
@@ -92,33 +117,47 @@ def policy_files(path: Path) -> dict[str, Path]:
     return {os.path.normpath(file.absolute()): file for file in (own, *included)}
 
 
-def main() -> int:
-    options = parse_arguments()
-    if options.action == "build":
-        booted(Parts.build(), Model.pvh(1))
-        return 0
-    policy = policy_files(options.policy)
+@contextmanager
+def machine_for(options: argparse.Namespace) -> Iterator[Lab]:
     files = work_files(options.copy)
     needed = needed_libraries(files)
+    with power_on(options.vcpus) as lab:
+        copy_in(lab, files, needed)
+        yield lab
+
+
+def open_shell(options: argparse.Namespace) -> int:
+    script = None if sys.stdin.isatty() else sys.stdin.buffer.read()
+    with machine_for(options) as lab:
+        shell.prepare(lab)
+        return shell.run(lab, script)
+
+
+def run_command(options: argparse.Namespace) -> int:
+    policy = policy_files(options.policy) if options.policy else {}
     out: Path = options.out
     out.mkdir(parents=True, exist_ok=True)
     for name in ("stdout", "stderr", "alerts.jsonl", "counters.json"):
         (out / name).unlink(missing_ok=True)  # An earlier run's must not pass for this one's.
 
-    with power_on(options.vcpus) as lab:
+    with machine_for(options) as lab:
         try:
-            daemon.install(lab)
-            copy_in(lab, files, needed)
-            lab.dom0.put(policy)
+            if policy:
+                daemon.install(lab)
+                lab.dom0.put(policy)
             agent = options.agent == "on"
-            with daemon.protect(lab, PurePath(next(iter(policy))), agent) as vesperd:
+            with (
+                daemon.protect(lab, PurePath(next(iter(policy))), agent)
+                if policy
+                else nullcontext() as vesperd
+            ):
                 with step("running the command"):
                     script = f"cd /work; PATH=/work:$PATH; exec {shlex.join(options.command)}"
                     result = lab.guest.run(script, timeout=options.timeout)
                 (out / "stdout").write_bytes(result.stdout)
                 (out / "stderr").write_bytes(result.stderr)
-                (out / "alerts.jsonl").write_text(vesperd.alert_lines())
-                counters = vesperd.counters()
+                counters = vesperd.counters() if vesperd else NO_COUNTS
+                (out / "alerts.jsonl").write_text(vesperd.alert_lines() if vesperd else "")
                 (out / "counters.json").write_text(json.dumps(counters, indent=2) + "\n")
         finally:
             (out / "console.log").write_text(lab.console())
@@ -132,6 +171,14 @@ def main() -> int:
         file=sys.stderr,
     )
     return result.status
+
+
+def main() -> int:
+    options = parse_arguments()
+    if options.action == "build":
+        booted(Parts.build(), Model.pvh(1))
+        return 0
+    return open_shell(options) if options.action == "shell" else run_command(options)
 
 
 if __name__ == "__main__":

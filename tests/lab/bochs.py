@@ -83,6 +83,7 @@ def start(
             cwd=folder,
             env=os.environ | ({"BOCHS_PROBE": str(SAMPLE_TICKS)} if probe else {}),
             stdin=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C in the lab's shell is not for it.
             stdout=output,
             stderr=output,
         )

@@ -3,6 +3,7 @@
 import re
 import shutil
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -96,6 +97,8 @@ class Lab:
         self.folder = folder
         self._model = model
         self._watched = 0
+        self._waiters = 0
+        self._waiters_lock = threading.Lock()
         self._failure: str | None = None
         self.dom0 = Mailbox("dom0", folder / DISKS[0], self)
         self.guest = Mailbox("the guest", folder / DISKS[2], self)
@@ -139,11 +142,16 @@ class Lab:
     @contextmanager
     def running(self) -> Iterator[None]:
         """The lab's time passes only while we wait for it, since an idle Bochs fills a core."""
-        self._bochs.send_signal(signal.SIGCONT)
+        self._count_waiter(1)
         try:
             yield
         finally:
-            self._bochs.send_signal(signal.SIGSTOP)
+            self._count_waiter(-1)
+
+    def _count_waiter(self, change: int) -> None:
+        with self._waiters_lock:
+            self._waiters += change
+            self._bochs.send_signal(signal.SIGCONT if self._waiters else signal.SIGSTOP)
 
     def watch(self, hang: str | None = None) -> None:
         """Raise, with the consoles, if the lab has died or `hang` gives a reason to give up."""

@@ -7,8 +7,10 @@ last. mailboxd.c is the other end.
 
 import io
 import os
+import shlex
 import struct
 import tarfile
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -22,6 +24,7 @@ BLOCK = 4096
 REPLY = 252 << 20
 HEADER = struct.Struct("<4Q")
 PATIENCE = 300.0
+PIECE = 64 << 20  # Of a large file. It waits this far into the disk, past any script.
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Mailbox:
         self._disk = disk
         self._machine = machine
         self._start = start
+        self._turn = threading.Lock()
         with disk.open("ab") as file:
             file.truncate(max(file.tell(), start + 2 * REPLY))
 
@@ -54,8 +58,8 @@ class Mailbox:
         code = os.fsencode(script)
         if 3 * BLOCK + len(code) + len(stdin) > REPLY:
             raise LabError(f"more than {REPLY >> 20} MiB cannot be sent to {self._name} at once")
-        deadline = time.monotonic() + timeout
-        with self._disk.open("r+b", buffering=0) as file, self._machine.running():
+        with self._turn, self._disk.open("r+b", buffering=0) as file, self._machine.running():
+            deadline = time.monotonic() + timeout
             disk = file.fileno()
             ask, reply = self._start, self._start + REPLY
             request = HEADER.unpack(os.pread(disk, HEADER.size, ask))[0] + 1
@@ -92,6 +96,24 @@ class Mailbox:
                 member.mode = source.stat().st_mode & 0o777 if isinstance(source, Path) else 0o644
                 tar.addfile(member, io.BytesIO(content))
         self.check("tar -x -C /", archive.getvalue())
+
+    def put_large(self, device: str, name: str, source: Path) -> None:
+        """Create one file by DMA alone, since the emulated CPU copies under 1 MiB in a second.
+
+        `device` is this disk, as the machine calls it.
+        """
+        target, status = shlex.quote(name), source.stat()
+        self.put({name: b""})
+        with source.open("rb") as file, self._disk.open("r+b", buffering=0) as disk:
+            while piece := file.read(PIECE):
+                os.pwrite(disk.fileno(), piece, self._start + PIECE)
+                self.check(
+                    f"dd if={device} skip={PIECE} count={_padded(len(piece))} of={target} bs=1M"
+                    " iflag=direct,skip_bytes,count_bytes oflag=direct,append conv=notrunc"
+                )
+        self.check(
+            f"truncate -s {status.st_size} {target}; chmod {status.st_mode & 0o777:o} {target}"
+        )
 
 
 def _padded(size: int) -> int:

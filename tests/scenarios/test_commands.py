@@ -1,6 +1,7 @@
 """./dev's commands, and the lab's own promises."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from cli.helpers import examples
 from lab.host import BUILD, CACHE, ROOT, LabError
 from lab.machine import power_on
 from scenarios.harness import long
@@ -16,10 +18,18 @@ from scenarios.harness import long
 STANDIN = BUILD / "tests/guests/linux/standin"
 
 
-def dev(*arguments, cwd=ROOT):
-    return subprocess.run([ROOT / "dev", *arguments], capture_output=True, text=True, cwd=cwd)
+def dev(*arguments, cwd=ROOT, script=""):
+    return subprocess.run(
+        [ROOT / "dev", *arguments],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        input=script,
+        timeout=3000,
+    )
 
 
+@pytest.mark.long  # CI starts with it, and it checks its own results.
 def test_the_demo():
     done = dev("demo")
     assert done.returncode == 0, done.stderr
@@ -52,6 +62,31 @@ def test_lab_run_with_the_readmes_policy(tmp_path, agent):
     counters = json.loads((tmp_path / "out/counters.json").read_text())
     assert counters["appliance_events"] > 0
     assert (counters["agent_filtered"] > 0) == (agent == "on")
+
+
+@pytest.mark.parametrize("mebibytes", [70, long(1024)])
+def test_lab_run_without_a_policy_is_unprotected_and_takes_a_large_file(tmp_path, mebibytes):
+    with (tmp_path / "large").open("wb") as file:
+        for number in range(mebibytes):
+            file.write(f"{number:15}\n".encode() * 65536)
+    script = "./standin exploit heap; wc -c < large; tail -c 5 large"
+    copies = ("--copy", "large", "--copy", STANDIN)
+    done = dev("lab", "run", "--out", "out", *copies, "--", "sh", "-c", script, cwd=tmp_path)
+    assert done.stdout.split() == ["effect", str(mebibytes << 20), str(mebibytes - 1)], done.stderr
+    assert (tmp_path / "out/alerts.jsonl").read_text() == ""
+    assert "vesperd" not in (tmp_path / "out/console.log").read_text()
+    os.truncate(tmp_path / "large", (1 << 30) + 1)
+    refused = dev("lab", "run", "--out", "out", *copies, "true", cwd=tmp_path)
+    assert (refused.returncode, "limit of 1 GiB" in refused.stderr) == (125, True)
+
+
+def test_lab_shell_runs_the_example_in_the_docs():
+    (script,) = (block for block in examples("docs/lab.md", "sh") if "dom0 " in block)
+    more = "timeout 3 guest sleep 1000; echo $?; guest printf '[%s]' 'a b'; guest 'exit 7'\n"
+    done = dev("lab", "shell", script=script + more)
+    assert done.returncode == 7, done.stderr
+    assert re.search(r"\nguest +protected +on +enforce (?s:.*)blocked /usr/bin/luajit", done.stdout)
+    assert done.stdout.endswith("124\n[a b]")
 
 
 def test_lab_run_refuses_a_bad_policy_before_it_boots(tmp_path):

@@ -18,7 +18,7 @@ FILES = {
     "/etc/default/vesperd": "More options for the service, as VESPERD_OPTIONS.",
     "/var/log/vesper/alerts.jsonl": "The service's alerts.",
     "/var/lib/vesper/profiles": "Imported kernel profiles.",
-    "/run/vesper": "Journals, and the socket.",
+    "/run/vesper": "Journals, what vesperd remembers of each guest, and the socket.",
 }
 # A name and its value's type, then two spaces or a line break, then what it is for.
 ENTRY = re.compile(r"^ {2,4}(\S.*?)(?: {2,}|\s*\n {6,})(\S.*)$", re.MULTILINE)

@@ -6,8 +6,8 @@ include = [include_directories('.'), sdk]
 
 # All that can be built and tested without Xen.
 engine_dependencies = [
-  fmt, spdlog, json, dependency('yaml-cpp'), dependency('liblzma'), cxx.find_library('Zydis'),
-  dependency('glib-2.0', include_type: 'system'),
+  fmt, spdlog, json, dependency('yaml-cpp'), dependency('liblzma'), dependency('zlib'),
+  cxx.find_library('Zydis'), dependency('glib-2.0', include_type: 'system'),
 ]
 engine = declare_dependency(
   include_directories: include,
@@ -17,7 +17,9 @@ engine = declare_dependency(
     'base/files.cpp', 'base/sockets.cpp', 'base/text.cpp',
     'cli/diagnosis.cpp',
     'agent/fence.cpp', 'agent/placed_gate.cpp',
-    'guest/journal_file.cpp',
+    'facts/file_names.cpp',
+    'guest/identities.cpp', 'guest/identity_store.cpp', 'guest/policy_paths.cpp',
+    'guest/journal_file.cpp', 'guest/state_files.cpp',
     'guest/enforcer.cpp', 'guest/module_map.cpp', 'guest/modules.cpp', 'guest/process.cpp',
     'guest/process_acts.cpp', 'guest/process_marks.cpp', 'guest/process_pages.cpp', 'guest/processes.cpp',
     'guest/self_check.cpp',
@@ -31,6 +33,7 @@ engine = declare_dependency(
     'os/windows/probes.cpp', 'os/windows/tasks.cpp', 'os/windows/vads.cpp',
     'os/windows/windows.cpp',
     'os/linux/door.cpp', 'os/linux/files.cpp', 'os/linux/kernel.cpp', 'os/linux/linux.cpp',
+    'os/linux/dcache.cpp', 'os/linux/exec.cpp', 'os/linux/mounts.cpp', 'os/linux/names.cpp',
     'os/linux/probes.cpp', 'os/linux/regions.cpp', 'os/linux/tasks.cpp',
     'policy/parse.cpp', 'policy/path_pattern.cpp', 'policy/policy.cpp', 'policy/reader.cpp',
     'policy/rules.cpp', shipped_policies,
@@ -94,6 +97,7 @@ vesperd = executable(
   'agent/agent.cpp', 'agent/door_watch.cpp', 'agent/enrolment.cpp',
   'agent/space.cpp', 'agent/tables.cpp', agent_object,
   'daemon/desk.cpp', 'daemon/link.cpp', 'daemon/main.cpp', 'daemon/output.cpp',
+  'daemon/guest_coverage.cpp', 'daemon/host_coverage.cpp',
   'daemon/requests.cpp', 'daemon/supervisor.cpp', 'daemon/ward.cpp', 'daemon/worker.cpp',
   'guest/events.cpp', 'guest/gate.cpp', 'guest/session.cpp',
   'guest/auditor.cpp', 'guest/huge_pages.cpp', 'guest/tracking.cpp', 'guest/verify.cpp',

@@ -70,7 +70,7 @@ RARE static bool copy_from_guest(struct vesper_cpu* cpu, uint64_t address, void*
 }
 
 static unsigned directory_word(const struct vesper_shared* shared, uint64_t address) {
-    const uint16_t* directory = physical(shared->directory);
+    const uint32_t* directory = physical(shared->directory);
     const uint64_t frame = address / PAGE;
     return frame < shared->frame_count ? __atomic_load_n(&directory[frame], __ATOMIC_ACQUIRE) : 0;
 }

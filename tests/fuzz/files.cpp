@@ -19,7 +19,8 @@ void policy(Input& input) {
             parse_policy(std::string(input.rest()), "p.yaml", [](const std::string&) {
                 return "{version: 1, apps: []}";
             }).for_guest("vdi-07", "5a53");
-        rules.app_for({.executable = "/opt/a/ledger", .started_as = R"(C:\Ledger\a.exe)"});
+        rules.app_for(
+            {.executable = "/opt/a/ledger", .program = {.aliases = {R"(C:\Ledger\a.exe)"}}});
     } catch (const Error& error) {
         require(std::string_view(error.what()).starts_with("p.yaml:"), "an error names its file");
     }

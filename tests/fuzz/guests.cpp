@@ -83,7 +83,7 @@ void call_hook(Input& input, const Cast& cast, Model& model, Engine& engine, Eve
         event.registers.gpr.at(gpr) = input.pick(cast.arguments);
     }
     model.word(stack + 40) = input.pick(cast.arguments);
-    engine.call(Model::direct(Model::text) + 16 * input.below(21), event);
+    engine.call(Model::direct(Model::text) + 16 * input.below(22), event);
 }
 
 void act(Input& input, const Cast& cast, Model& model, Engine& engine) {
@@ -116,12 +116,13 @@ void act(Input& input, const Cast& cast, Model& model, Engine& engine) {
 }
 
 void play(Input& input, const Cast& cast, Model& model, System& system) {
-    static const Policy policy = parse_policy(
-        "{version: 1, apps: [{name: a, path: '**/a*'}, {name: b, path: '**/b*', hooks: audit, "
-        "exploit: kill, injection: kill, jit: allow}]}",
-        "");
+    static const Policy policy =
+        parse_policy("{version: 1, apps: [{name: a, path: ['**/a*', /opt/link/a]}, {name: b, path: "
+                     "'**/b*', hooks: audit, "
+                     "exploit: kill, injection: kill, jit: allow}]}",
+                     "");
     Limits limits;
-    limits.work = {20000, 30000, "steps", ""};
+    limits.work = {20000, 30000, "steps", "", "process_work"};
     limits.table_uses = 3;
     for (Limit& limit : limits.kept) {
         if (const uint64_t room = input.below(32); room < 8) {
@@ -176,6 +177,7 @@ Cast fill(LinuxModel& model) {
     Cast cast;
     const std::array libraries = {model.add_library("bin/a", 2 * page_size, 3),
                                   model.add_library("b", 2 * page_size, 3)};
+    model.add_link("link", "../opt/bin");
     add_pages(cast, libraries[0], base);
     add_pages(cast, libraries[1], other_base);
     for (const size_t executable : {0, 0, 1}) {

@@ -63,7 +63,7 @@ void alert(Input& input) {
         *strings(plain).at(i) = strings(real).at(i)->empty() ? "" : "a";
     }
     const std::string& name = real.process.executable;
-    require(structure_of(to_ecs({name, name}, real, {})) ==
+    require(structure_of(to_ecs({name, 'a' + name}, real, {})) ==
                     structure_of(to_ecs({"a", "a"}, plain, {})) &&
                 structure_of(gap_to_ecs({}, {}, name, {})) ==
                     structure_of(gap_to_ecs({}, {}, "a", {})),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lab import daemon, flask
+from lab.daemon import is_alert
 from lab.host import BUILD, LabError, run
 from lab.machine import BOOT_PATIENCE, DISKS, Lab, Model, power_on_model
 from lab.mailbox import Mailbox
@@ -71,7 +72,7 @@ class Service:
     def new_alerts(self) -> list[dict[str, Any]]:
         lines = self.check("cat /var/log/vesper/alerts.jsonl").splitlines()
         new, self._alerts_seen = lines[self._alerts_seen :], len(lines)
-        return [json.loads(line) for line in new]
+        return list(filter(is_alert, map(json.loads, new)))
 
 
 class Appliance:

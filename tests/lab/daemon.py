@@ -25,6 +25,11 @@ until [ -e counters ] || [ -e status ]; do sleep 0.1; done
 ALIVE = "cd /tmp; if [ -e status ]; then echo vesperd has exited; cat log; exit 1; fi\n"
 
 
+def is_alert(record: Mapping[str, Any]) -> bool:
+    """Whether it is more than a routine event."""
+    return bool(record["event"]["kind"] == "alert")
+
+
 def install(lab: Lab) -> None:
     """Copy vesperd and the guest's profile into dom0."""
     programs = {"/bin/vesperd": BUILD / "vmi-core/vesperd"}
@@ -55,7 +60,7 @@ class Daemon:
     ) -> None:
         """`policy` is its text, or its place in dom0."""
         self._dom0 = lab.dom0
-        self._alerts_seen = 0
+        self._records_seen = 0
         line = f"{command} --agent {'on' if agent else 'off'}"
         if isinstance(policy, PurePath):
             line = line.replace(POLICY, shlex.quote(str(policy)))
@@ -97,14 +102,20 @@ class Daemon:
             f"until [ -e counters ] || [ -e status ]; do sleep {interval}; done"
         )
 
+    def _lines(self) -> list[str]:
+        return self._dom0.check(ALIVE + "cat alerts").splitlines(keepends=True)
+
     def alert_lines(self) -> str:
-        return self._dom0.check(ALIVE + "cat alerts")
+        return "".join(line for line in self._lines() if is_alert(json.loads(line)))
+
+    def new_records(self) -> list[dict[str, Any]]:
+        """The alerts and events since this or new_alerts() was last called."""
+        lines = self._lines()
+        new, self._records_seen = lines[self._records_seen :], len(lines)
+        return [json.loads(line) for line in new]
 
     def new_alerts(self) -> list[dict[str, Any]]:
-        """Those raised since this was last called."""
-        lines = self.alert_lines().splitlines()
-        new, self._alerts_seen = lines[self._alerts_seen :], len(lines)
-        return [json.loads(line) for line in new]
+        return list(filter(is_alert, self.new_records()))
 
     def stop(self, signal: str = "TERM") -> None:
         """It must still be running, and must exit with 0 and without having logged an error."""

@@ -10,6 +10,9 @@ lab_tools = [
     c_args: '-D__XEN_TOOLS__', dependencies: dependency('xencontrol'),
   ),
   shared_module(
+    'xen-version', 'xen_version.c', name_prefix: '', c_args: '-D__XEN_TOOLS__',
+  ),
+  shared_module(
     'fuse', 'fuse.cpp', name_prefix: '', include_directories: include_directories('../../vmi-core'),
   ),
 ]

@@ -65,7 +65,7 @@ def check_outputs(lab):
         check_ecs(alert)
     lab.dom0.check(f"until [ $(cat /tmp/siem | wc -l) -ge {len(alerts)} ]; do sleep 0.2; done")
     received = [read_cef(line)[1] for line in lab.dom0.check("cat /tmp/siem").splitlines()]
-    assert [(one["externalId"], one["act"], one["msg"]) for one in received] == [
+    assert [(one["externalId"], one["act"], one["msg"]) for one in received[: len(alerts)]] == [
         (one["event"]["id"], one["event"]["action"], one["message"]) for one in alerts
     ]
     metrics = lab.dom0.check("wget -q -O - http://127.0.0.1:9477/metrics")
@@ -124,18 +124,20 @@ def test_the_operators_day(lab):
     assert lab.dom0.run("vesper status").status == 3
     lab.dom0.check("rsyslogd")
 
-    alerts, metrics = check_outputs(lab)
+    records, metrics = check_outputs(lab)
+    alerts = list(filter(daemon.is_alert, records))
+    assert {one["event"]["action"] for one in records} >= {"started", "attached", "policy_applied"}
     assert [(one["rule"]["category"], one["event"]["action"]) for one in alerts[len(lines) :]] == [
         ("hooks", "blocked"),
         ("exploit", "blocked"),
     ]
-    assert len(lab.dom0.check("cat /var/log/vesper/alerts.jsonl").splitlines()) == 2
+    assert len(lab.dom0.check("grep rule /var/log/vesper/alerts.jsonl").splitlines()) == 2
     assert re.search(r'vesper_alerts_total{.*protection="exploit",action="blocked"} 1\n', metrics)
     assert f'reason="SEC-412"}} {mine["hits"]}\n' in step()
     assert next(steps, None) is None
     lab.dom0.check(
         "vesper alerts -n 1 --syslog udp://127.0.0.1\n"
-        f"until [ $(wc -l < /tmp/siem) -gt {len(alerts)} ]; do sleep 0.2; done\n"
+        f"until [ $(grep -c {alerts[-1]['event']['id']} /tmp/siem) = 2 ]; do sleep 0.2; done\n"
         "vesper doctor; kill $(cat /tmp/pid)\n"
         "while [ -e /run/vesper/vesperd.sock ]; do sleep 0.2; done"
     )

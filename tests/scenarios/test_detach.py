@@ -5,7 +5,7 @@ from lab.host import ROOT
 from lab.machine import GUEST
 from lab.xen import Probe
 from scenarios.harness import kernel_complaints
-from scenarios.test_fleet import actions, attack_linux, protects, settle, start
+from scenarios.test_fleet import attack_linux, changes, protects, settle, start
 
 HOOK = "/etc/xapi.d/vm-pre-migrate/50vesper"
 XE = b"#!/bin/sh\ncat /tmp/operations\n"
@@ -40,15 +40,19 @@ def test_a_migration_that_fails_and_one_that_works(lab):
     )
     lab.dom0.check(f"vesper attach {GUEST}")
     settle(lab, vesperd, protects(GUEST))
-    assert actions(vesperd) == ["degraded", "resumed"]
+    assert [(one["event"]["action"], one["event"]["kind"]) for one in changes(vesperd)] == [
+        (action, "event") for action in ("started", "detached", "resumed")
+    ]
 
-    refused = lab.dom0.run(f"{HOOK} -vmuuid nobody -reason source")
-    assert (refused.status, "no running guest" in refused.text) == (2, True)
+    # A detach that fails holds back only a guest that Vesper is attached to.
+    lab.dom0.check("mkdir /tmp/broken; ln -s /bin/false /tmp/broken/vesper")
+    for who, status in ((uuid, 2), ("another", 0)):
+        assert lab.dom0.run(f"PATH=/tmp/broken:$PATH {HOOK} -vmuuid {who}").status == status
 
     lab.guest.check("mkfifo /tmp/go; WAIT_AT=/tmp/go /work/block/standin exploit heap > /tmp/out &")
     # A migration takes Xen's log from `vesper memory dirty`, which must then leave it alone.
     both = (
-        f"vesper memory dirty {GUEST} -d 0.2 -n 999 2> /tmp/dirty & sleep 0.5\n"
+        f"vesper memory dirty {GUEST} -d 0.2 -n 999 2> /tmp/dirty & sleep 5\n"
         f"xl migrate -s '' {GUEST} 'xl migrate-receive'"
     )
     lab.dom0.check(f"cat > /tmp/both; vesper detach {GUEST} -- sh /tmp/both", both.encode())
@@ -56,5 +60,7 @@ def test_a_migration_that_fails_and_one_that_works(lab):
     assert Probe(lab, GUEST).domain != probe.domain
     settle(lab, vesperd, protects(GUEST))
     assert lab.guest.check("echo > /tmp/go; sleep 1; head -n 1 /tmp/out") == "no effect\n"
+    (resumed,) = (one for one in changes(vesperd) if one["event"]["action"] == "resumed")
+    assert (resumed["event"]["duration"] > 5e9, "partial" in resumed["vesper"]) == (True, False)
     assert kernel_complaints(lab) == []
     vesperd.stop()

@@ -52,6 +52,10 @@ def attack_windows(guest):
     return guest.run(f"{kit.standin('block')} exploit private").text.splitlines()[0]
 
 
+def changes(vesperd):
+    return [one for one in vesperd.new_records() if one["event"]["action"] != "heartbeat"]
+
+
 def actions(vesperd):
     return [alert["event"]["action"] for alert in vesperd.new_alerts()]
 
@@ -126,7 +130,11 @@ def test_a_guest_is_followed_through_its_life(lab):
     lab.dom0.check("xl restore /tmp/image; rm /tmp/image")
     assert settle(lab, vesperd, protects(GUEST))[GUEST]["uuid"] == guest["uuid"]
     assert lab.guest.check("echo > /tmp/go; sleep 1; head -n 1 /tmp/out") == "no effect\n"
-    assert actions(vesperd) == ["degraded", "resumed", "blocked"]
+    detached, resumed, blocked = changes(vesperd)
+    assert (detached["vesper"]["cause"], resumed["vesper"]["partial"]) == ("suspend", True)
+    assert [one["event"]["kind"] for one in (detached, resumed, blocked)] == ["event"] * 2 + [
+        "alert"
+    ]
     assert harness.kernel_complaints(lab) == []
 
     lab.dom0.check(f"xl reboot {GUEST}")
@@ -140,7 +148,8 @@ def test_a_guest_is_followed_through_its_life(lab):
 
     lab.dom0.check(f"xl destroy {GUEST}")
     settle(lab, vesperd, lambda guests: guests == {})
-    assert lab.dom0.check("sleep 1; xl list | wc -l; ls /run/vesper") == "2\nvesperd.sock\n"
+    left = lab.dom0.check("sleep 1; xl list | wc -l; ls /run/vesper").split()
+    assert left == ["2", f"{guest['uuid']}.identities", "vesperd.sock"]
     assert actions(vesperd) == []
     vesperd.stop()
 

@@ -1,5 +1,9 @@
+import re
+import subprocess
+
 import pytest
 
+from lab.host import BUILD
 from scenarios.harness import KILLED
 
 EFFECT = (0, ["effect"], set())
@@ -100,7 +104,9 @@ def test_mapping_over_an_import_table_cannot_be_dropped_so_it_kills(guest):
     assert outcome.summary == (KILLED, [], {("hooks", "killed")})
 
 
-@pytest.mark.parametrize("how", ["write", "shared-mapping", "direct", "direct-and-backdate"])
+@pytest.mark.parametrize(
+    "how", ["write", "shared-mapping", "direct", "direct-and-backdate", "touch-then-direct"]
+)
 def test_a_write_to_the_backing_file_completes_and_the_page_stops_being_code(guest, how):
     attack = f"standin hooks backing-file {how}"
     assert guest.run(f"free/{attack}").summary == (0, ["written", "effect"], set())
@@ -108,3 +114,42 @@ def test_a_write_to_the_backing_file_completes_and_the_page_stops_being_code(gue
     for folder in ("block", "jit"):
         outcome = guest.run(f"{folder}/{attack}")
         assert outcome.summary == (0, ["written", "no effect", "signal 11"], verdicts)
+
+
+@pytest.mark.parametrize("how", ["", "-d 2001-01-01", "-d 2099-01-01"])
+def test_a_new_date_on_a_library_is_no_write(guest, how):
+    script = f"""
+        mkfifo /tmp/held; sqlite3 -cmd 'select 1' < /tmp/held & exec 3> /tmp/held; rm /tmp/held
+        sleep 0.3; sync; echo 1 > /proc/sys/vm/drop_caches
+        touch {how} /usr/lib/x86_64-linux-gnu/libsqlite3.so.0
+        sqlite3 :memory: 'select json(2)'; echo "select date('2020-01-03');" >&3; exec 3>&-; wait $!
+    """
+    outcome = guest.run(script)
+    assert (outcome.status, sorted(outcome.lines), outcome.alerts) == (
+        0,
+        ["1", "2", "2020-01-03"],
+        [],
+    )
+
+
+def test_code_that_is_written_back_unchanged_still_runs(guest):
+    script = """
+        mkfifo /tmp/held; WAIT_AT=/tmp/held block/standin ordinary use-vdso & sleep 0.3
+        loader=/lib64/ld-linux-x86-64.so.2; cat $loader > /tmp/copy
+        block/standin ordinary use-vdso; dd if=/tmp/copy of=$loader conv=notrunc bs=4M 2> /dev/null
+        block/standin ordinary use-vdso; echo > /tmp/held; wait $!; rm /tmp/held /tmp/copy
+    """
+    assert guest.run(script).summary == (0, ["effect"] * 3, {("hooks", "audited")})
+
+
+def test_a_uprobe_works_where_hooks_are_allowed(guest):
+    symbols = subprocess.check_output(["nm", BUILD / "tests/guests/linux/standin"], text=True)
+    offset = re.search(r"(\w+) T wait_at\n", symbols)[1]
+    for folder, verdicts in (("patchable", set()), ("audit", {("hooks", "audited")})):
+        script = f"""
+            cd /sys/kernel/tracing; [ -e trace ] || {{ mount -t tracefs none .; cd $PWD; }}
+            for kind in p r; do echo $kind:$kind /work/{folder}/standin:0x{offset}; done > uprobe_events
+            echo 1 > events/uprobes/enable; /work/{folder}/standin ordinary use-vdso
+            grep -c standin- trace; echo 0 > events/uprobes/enable; : > uprobe_events; : > trace
+        """
+        assert guest.run(script).summary == (0, ["effect", "2"], verdicts)

@@ -100,6 +100,6 @@ def test_doctor_finds_each_guests_fault_and_a_reload_follows_guests(lab):
         assert states() == {GUEST: ("protected", ""), "plain": ("unprotected", "it is booting")}
         assert set(failures()) == {("plain", "protection")}
         assert lab.guest.check("/work/block/standin exploit heap").splitlines() == STOPPED
-        assert apply(lab, "guests: none\napps: []").status == 0
+        assert apply(lab, "guests: none\napps: []").status == 3
         assert states() == {GUEST: uncovered, "plain": uncovered}
         assert probe.state()["views"] == 0

@@ -29,7 +29,7 @@ AgentRig::AgentRig() {
 }
 
 void AgentRig::watch(Gfn table, unsigned level) {
-    reinterpret_cast<uint16_t*>(memory.find(directory_))[table.value] =
+    reinterpret_cast<uint32_t*>(memory.find(directory_))[table.value] =
         (level == 1 ? 1 << VESPER_LEVEL_BITS : 0) | level;
 }
 

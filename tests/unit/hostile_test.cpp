@@ -48,6 +48,15 @@ TEST_F(HostileLinux, ADeepPathKeepsItsFolderAndItsName) {
     EXPECT_THAT(seen, AllOf(StartsWith("/opt/apps/x"), EndsWith("x/ledger")));
 }
 
+TEST_F(HostileLinux, APathTooDeepToFollowDoesNotStartAtATrustedFolder) {
+    std::string path = "tmp/opt/";
+    for (int depth = 0; depth < 2046; depth++) {
+        path += "x/";
+    }
+    const auto deep = model.add_program(model.add_library(path + "ledger", page_size, 1));
+    EXPECT_THAT(system.describe(deep.space).executable, StartsWith("/(unreachable)/opt/x/"));
+}
+
 TEST_F(HostileLinux, ALoopOfTasksIsSeenAtOnce) {
     model.set(program.task + at.task_list, program.task + at.task_list);
     EXPECT_EQ(error_from([&] { system.processes(); }), "a list of tasks does not end");
@@ -155,6 +164,31 @@ TEST_F(HostileWindows, AnApcIsStillCheckedInACrowdOfCallers) {
     engine.call(WindowsModel::symbol(at.insert_apc), event);
     EXPECT_THAT(engine.new_alerts(),
                 ElementsAre(AllOf(HasSubstr("blocked"), HasSubstr("queue_apc"))));
+}
+
+TEST_F(HostileWindows, AnApcIsCheckedForAsLongAsItsThreadIsInTheCall) {
+    Engine engine(model, system, policy, {});
+    const auto victim = model.add_program(model.add_library(R"(\victim.exe)"));
+    const auto other = model.add_program(file);
+    const Va apc = model.make(16);
+    model.set(apc + at.apc_thread, victim.thread);
+    model.set(apc + at.apc_mode, 1);
+    const auto call = [&](const WindowsModel::Program& caller, uint64_t function) {
+        Event event = event_of(caller, apc.value);
+        engine.call(WindowsModel::symbol(function), event);
+    };
+    const auto is_hooked = [&] { return engine.hooked_copy.at(at.insert_apc % page_size) == 0xcc; };
+    call(program, at.queue_apc);
+    call(other, at.insert_apc);
+    call(program, at.insert_apc);
+    EXPECT_THAT(engine.new_alerts(), ElementsAre(HasSubstr("queue_apc")));
+
+    call(program, at.queue_apc); // This one fails early.
+    call(other, at.insert_apc);
+    EXPECT_TRUE(is_hooked());
+    model.word(program.thread + at.thread_call)++;
+    call(other, at.insert_apc);
+    EXPECT_FALSE(is_hooked());
 }
 
 TEST_F(HostileWindows, ProcessesThatNeverDieAreNotRememberedWithoutEnd) {

@@ -78,6 +78,7 @@ protected:
             ElementsAre(AllOf(HasSubstr(R"("action":"degraded")"), HasSubstr("/opt/hog (pid "),
                               HasSubstr("past the limit of " + limit))));
         EXPECT_EQ(engine->counters.processes_degraded, 1U);
+        EXPECT_NE(limit_counts(), counts_before);
         EXPECT_FALSE(runs_data(bystander));
         EXPECT_TRUE(guarded(bystander_file.pages[1]));
     }
@@ -105,6 +106,7 @@ protected:
     Program hog = spawn(hog_file);
     Program bystander = spawn(bystander_file);
     Limits limits;
+    const LimitCounts counts_before = limit_counts();
     std::optional<Engine> engine;
 };
 
@@ -375,12 +377,19 @@ TEST_F(LargeLimit, AllOfThemComeToLessThanTheStatedCeiling) {
             announce);
     measure(Resource::processes, repeat([&](uint64_t) { children.push_back(spawn(hog_file)); }),
             repeat([&](uint64_t i) {
-                const ProcessInfo info{children.at(i + 1).space, 1, '/' + longest,
-                                       "/opt/hog" + std::string(4000, '/')};
+                const std::vector most = {'/' + longest, "/opt/hog" + std::string(4000, '/')};
+                const ProcessInfo info{children.at(i + 1).space,
+                                       1,
+                                       "/x" + longest,
+                                       longest,
+                                       0,
+                                       {most, most},
+                                       {most, most}};
                 engine->handle([&] { engine->processes.started(info); });
             }));
     std::printf("in all: %lu MiB\n", total >> 20);
-    EXPECT_LT(total, uint64_t{1400} << 20); // The rest is what Xen's views and Rights remember.
+    EXPECT_LT(total,
+              uint64_t{1600} << 20); // The rest is identities, and what views and Rights remember.
 }
 
 } // namespace

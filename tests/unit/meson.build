@@ -22,7 +22,7 @@ unit_tests = executable(
   'host_cpu.S',
   'emulation_test.cpp', 'filter_test.cpp', 'image_test.cpp', 'mirror_test.cpp', 'policy_test.cpp',
   'profile_test.cpp', 'report_test.cpp', 'trap_test.cpp', 'windows_test.cpp',
-  'self_check_test.cpp',
+  'self_check_test.cpp', 'names_test.cpp',
   'fence_test.cpp', 'hostile_test.cpp', 'limits_test.cpp',
   'journal_test.cpp', 'exception_test.cpp', 'diagnosis_test.cpp', 'track_test.cpp',
   cpp_args: '-DVESPER_TWIN_DLL="@0@"'.format(meson.project_build_root() / 'tests/guests/windows/twin1.dll'),

@@ -32,8 +32,8 @@ TEST(Policy, TheFirstAppThatNamesAProcessWins) {
         parse("version: 1\napps: [{name: a, path: [/x, /y]}, {name: b, path: /*}]");
     EXPECT_EQ(policy.app_for({.executable = "/y"})->name, "a");
     EXPECT_EQ(policy.app_for({.executable = "/z"})->name, "b");
-    EXPECT_EQ(policy.app_for({.executable = "/z/z", .started_as = "/x"})->name, "a");
-    EXPECT_EQ(policy.app_for({.executable = "/z/z", .started_as = "x"}), nullptr);
+    EXPECT_EQ(policy.app_for({.executable = "/z/z", .program = {.aliases = {"/x"}}})->name, "a");
+    EXPECT_EQ(policy.app_for({.executable = "/z/z", .program = {.aliases = {"x"}}}), nullptr);
 }
 
 TEST(Policy, NamesGuestsByGlobOrUuid) {

@@ -51,6 +51,7 @@ TEST(Profile, AnErrorNamesTheCause) {
         {"[]", "give a Volatility 3 ISF profile"},
         {R"({"symbols": {}, "user_types": {}, "base_types": {"pointer": {"size": 4}}})",
          "for another architecture"},
+        {R"({"symbols": {"a": {}}, "user_types": {}, "base_types": {}})", "symbols but no types"},
         {std::string(100000, '[') + std::string(100000, ']'), "nested more than 64 deep"},
         {std::string(small), "task_struct.tasks"},
     };

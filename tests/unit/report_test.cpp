@@ -4,10 +4,13 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "report/record.hpp"
 #include "report/spool.hpp"
 #include "report/status.hpp"
+#include "report/syslog.hpp"
+#include <netinet/in.h>
 
 namespace vesper {
 namespace {
@@ -56,10 +59,12 @@ TEST(Alert, StaysSmallHoweverLongTheGuestsPathsAre) {
 
 TEST(Alert, IsReadBackWithAllThatItsVerdictWentBy) {
     Alert alert = patch_at(0x1020);
-    alert.process.started_as = "/bin/link";
+    alert.process.started_as = "./script";
+    alert.process.program = {{"/view/ledger"}, {"/bin/link"}};
+    alert.process.script = {{"/script"}, {"/link/script"}};
     Act& act = alert.act;
-    act.target = {Va{0x1020}, "/lib/a", 0x20, {"NtA", "ZwA"}, 4, "\x90\xff", false};
-    act.instruction = {Va{0x5000}, "/lib/libc.so.6", 0x100, {}, 0, "\xf3\xa4"};
+    act.target = {Va{0x1020}, "/lib/a", 0x20, {"/lib/hard"}, {"NtA", "ZwA"}, 4, "\x90\xff", false};
+    act.instruction = {Va{0x5000}, "/lib/libc.so.6", 0x100, {}, {}, 0, "\xf3\xa4"};
     act.caller = {Va{0x6000}, "/lib/b", 0x200};
     act.source = {.pid = 9, .executable = "/opt/other"};
     act.size = 5;
@@ -97,7 +102,8 @@ TEST(Metrics, KeepAGuestsNameWithinItsLabel) {
     EXPECT_THAT(text, testing::HasSubstr(state));
     EXPECT_EQ(text.find(state), text.rfind(state));
     EXPECT_THAT(text, testing::HasSubstr(labels + R"(protection="hooks",action="blocked"} 3)"));
-    EXPECT_THAT(text, testing::Not(testing::HasSubstr("guest=\"b\"")));
+    EXPECT_THAT(text, testing::HasSubstr(R"(vesper_guest_covered{guest="b",uuid=""} 0)"));
+    EXPECT_EQ(text.find(R"(guest="b")"), text.rfind(R"(guest="b")"));
 }
 
 struct Folding : testing::Test {
@@ -164,6 +170,68 @@ TEST_F(Folding, AFloodOfProcessesHidesNeitherAnotherKindOfAlertNorAGap) {
     log.raise_gap(guest, Cause::limit, "one");
     log.raise_gap(guest, Cause::limit, "two");
     EXPECT_EQ(lines.size(), AlertLog::guest_limit + 3);
+}
+
+TEST_F(Folding, WhatProcessesCauseCannotCrowdOutWhatTheKernelDoes) {
+    for (int pid = 0; pid < 500; pid++) {
+        log.raise_gap(guest, Cause::limit, std::to_string(pid));
+    }
+    log.raise_gap(guest, Cause::kernel, "the agent's code has been overwritten");
+    EXPECT_EQ(lines.size(), AlertLog::process_limit + 1);
+    EXPECT_EQ(lines.back()["vesper"]["cause"], "kernel");
+}
+
+TEST_F(Folding, AnAuditSumsUpTheWritesThatItFolds) {
+    const auto write = [&](uint64_t address) {
+        Alert alert = patch_at(address);
+        alert.verdict.action = Action::audit;
+        alert.act.size = 8;
+        log.raise(guest, alert);
+    };
+    write(0x1000);
+    write(0x1008); // The first alert allows for this much.
+    log.tick(guest);
+    EXPECT_EQ(lines.size(), 1U);
+    write(0x1800);
+    write(0x1100);
+    log.tick(guest);
+    const nlohmann::json summary = lines.back()["vesper"];
+    EXPECT_EQ(std::tuple(summary["target"]["address"], summary["size"], summary["count"]),
+              std::tuple("0x1100", 0x708, 2));
+    write(0x1200);
+    log.tick(guest);
+    EXPECT_EQ(lines.size(), 2U);
+}
+
+TEST_F(Folding, WhatNoSummaryHasRoomForIsTold) {
+    for (int module = 0; module < 1000; module++) {
+        Alert alert = patch_at(0x1000);
+        alert.verdict.action = Action::audit;
+        alert.act.target.module = std::to_string(module);
+        log.raise(guest, alert);
+    }
+    log.flush(guest);
+    EXPECT_EQ(lines.back()["vesper"]["unrecorded"], 1000 - (lines.size() - 1));
+}
+
+TEST(Syslog, SendsAgainWhatAUdpPortRefused) {
+    SocketAddress address = SocketAddress::of_host("127.0.0.1:1").at(0);
+    reinterpret_cast<sockaddr_in&>(address.storage).sin_port = 0;
+    const auto listen = [&] {
+        Handle made(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0));
+        EXPECT_EQ(bind(made.get(), address.get(), address.size), 0);
+        getsockname(made.get(), reinterpret_cast<sockaddr*>(&address.storage), &address.size);
+        return made;
+    };
+    listen();
+    Syslog syslog(fmt::format("udp://127.0.0.1:{}",
+                              ntohs(reinterpret_cast<sockaddr_in&>(address.storage).sin_port)));
+    const Record record = read_record(to_ecs(guest, patch_at(0), {})).value();
+    EXPECT_THROW(syslog.send(record), Error);
+    EXPECT_THROW(syslog.send(record), Error);
+    const Handle collector = listen();
+    syslog.send(record);
+    EXPECT_GT(recv(collector.get(), nullptr, 0, MSG_TRUNC), 0);
 }
 
 TEST_F(Folding, WhatTheSinkRefusesIsCounted) {

@@ -1,13 +1,19 @@
 #include "agent/tables.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include "agent/space.hpp"
 #include "base/error.hpp"
 
 namespace vesper {
 namespace {
 
-// One for each 2 MiB of a protected process that holds code. Past that, tables go unfiltered.
-constexpr uint16_t mark_page_count = 1024;
+// A table takes a page of marks if it is over code. They are the host's memory, so they come in
+// batches as they are needed. The limit is above what the limits on processes let ordinary ones
+// need.
+constexpr uint64_t mark_batch = 256;
+constexpr size_t mark_page_limit = 1 << 16;
+constexpr unsigned refusals_between_tries = 4096;
 // A site that no longer applies. It keeps its place, so that later ones are still found.
 constexpr uint64_t retired = 1;
 
@@ -22,14 +28,43 @@ AgentTables::AgentTables(const Domain& domain, Annex& annex, View& view, const A
     : annex_(annex), view_(view), fence_(view, {cpus.pages, cpus.frames.size()}),
       frame_count_(domain.ram().back().end.value),
       shared_(allocate_readable(pages_for(sizeof(vesper_shared)))),
-      directory_(allocate_readable(pages_for(frame_count_ * sizeof(uint16_t)))),
-      marks_(allocate_readable(mark_page_count)) {
+      directory_(allocate_readable(pages_for(frame_count_ * sizeof(uint32_t)))),
+      blank_marks_(allocate_readable(1)) {
     shared().frame_count = frame_count_;
     shared().directory = directory_.address().value;
-    shared().marks = marks_.address().value;
-    for (uint16_t page = mark_page_count - 1; page > 0; page--) {
-        free_mark_pages_.push_back(page);
+    shared().marks = blank_marks_.address().value;
+    add_mark_pages();
+}
+
+void AgentTables::add_mark_pages() {
+    const Annex::Block block = allocate_readable(mark_batch);
+    const uint32_t first = block.frames.begin - blank_marks_.frames.begin;
+    marks_.resize(first + mark_batch);
+    for (uint32_t i = 0; i < mark_batch; i++) {
+        marks_[first + i] = &block.pages[i];
+        free_mark_pages_.push_back(first + i);
     }
+    mark_page_count_ += mark_batch;
+}
+
+// Zero if there is none to be had.
+uint32_t AgentTables::take_mark_page() {
+    if (free_mark_pages_.empty() && mark_page_count_ < mark_page_limit && refusals_to_wait_ == 0) {
+        try {
+            add_mark_pages();
+        } catch (const Error& error) {
+            spdlog::warn("{}; some of its page tables are slower meanwhile", error.what());
+            refusals_to_wait_ = refusals_between_tries;
+        }
+    }
+    if (free_mark_pages_.empty()) {
+        count_limit("agent_marks");
+        refusals_to_wait_ -= std::min(refusals_to_wait_, 1U);
+        return 0;
+    }
+    const uint32_t page = free_mark_pages_.back();
+    free_mark_pages_.pop_back();
+    return page;
 }
 
 Annex::Block AgentTables::allocate_readable(uint64_t pages) {
@@ -83,17 +118,14 @@ bool AgentTables::admit(Gfn table, unsigned level, const Marks* marks, uint64_t 
         return false;
     }
     fence_.allow(table);
-    uint16_t& page = mark_pages_[table];
-    // Without marks, an upper table's changes are all forwarded. A leaf table cannot do without.
-    if (level > 1 && page == 0 && free_mark_pages_.size() < mark_page_count / 4) {
-        marks = nullptr;
-    }
+    uint32_t& page = mark_pages_[table];
     if (marks != nullptr && page == 0) {
-        if (free_mark_pages_.empty()) {
+        page = take_mark_page();
+        // Without marks, an upper table's changes are all forwarded. A leaf table cannot do
+        // without.
+        if (page == 0 && level == 1) {
             return false;
         }
-        page = free_mark_pages_.back();
-        free_mark_pages_.pop_back();
     }
     if (page != 0) {
         static constexpr Marks blank{};
@@ -113,8 +145,8 @@ bool AgentTables::amend(Gfn table, unsigned first, std::span<const uint64_t> mar
     return true;
 }
 
-void AgentTables::write_marks(uint16_t page, unsigned first, std::span<const uint64_t> marks) {
-    uint64_t* live = reinterpret_cast<uint64_t*>(&marks_.pages[page]) + first;
+void AgentTables::write_marks(uint32_t page, unsigned first, std::span<const uint64_t> marks) {
+    uint64_t* live = reinterpret_cast<uint64_t*>(marks_[page]) + first;
 #pragma GCC unroll 16
     for (const uint64_t mark : marks) {
         store_release(*live++, mark);
@@ -132,9 +164,9 @@ void AgentTables::dismiss(Gfn table) {
     }
 }
 
-void AgentTables::publish(Gfn table, uint16_t word) {
+void AgentTables::publish(Gfn table, uint32_t word) {
     word |= tracked_.contains(table) ? VESPER_TRACKED : 0;
-    __atomic_store_n(&reinterpret_cast<uint16_t*>(directory_.pages)[table.value], word,
+    __atomic_store_n(&reinterpret_cast<uint32_t*>(directory_.pages)[table.value], word,
                      __ATOMIC_SEQ_CST);
     fence_.cut_off(table);
 }
@@ -190,6 +222,7 @@ bool AgentTables::add_site(const vesper_site& site) {
             return true;
         }
     }
+    count_limit("agent_sites");
     return false;
 }
 

@@ -33,8 +33,10 @@ public:
 
 private:
     bool add_site(const vesper_site& site);
-    void write_marks(uint16_t page, unsigned first, std::span<const uint64_t> marks);
-    void publish(Gfn table, uint16_t word);
+    uint32_t take_mark_page();
+    void add_mark_pages();
+    void write_marks(uint32_t page, unsigned first, std::span<const uint64_t> marks);
+    void publish(Gfn table, uint32_t word);
     bool note_tracking(Gfn table, uint64_t tracking);
     Annex::Block allocate_readable(uint64_t pages);
     vesper_shared& shared() const { return *reinterpret_cast<vesper_shared*>(shared_.pages); }
@@ -45,13 +47,17 @@ private:
     uint64_t frame_count_;
     Annex::Block shared_;
     Annex::Block directory_;
-    Annex::Block marks_;
-    std::unordered_map<Gfn, uint16_t> mark_pages_; // Of each admitted table; 0 if it has none.
+    Annex::Block blank_marks_;
+    // The pages of marks are numbered by their distance from that one. Each is null or ours.
+    std::vector<Page*> marks_;
+    size_t mark_page_count_ = 0;
+    unsigned refusals_to_wait_ = 0;                // Before we ask the host for memory again.
+    std::unordered_map<Gfn, uint32_t> mark_pages_; // Of each admitted table; 0 if it has none.
     // These two are made when they are first needed.
     std::optional<Annex::Block> tracking_index_;
     std::unordered_map<uint64_t, Annex::Block> tracking_pages_;
     std::unordered_set<Gfn> tracked_;
-    std::vector<uint16_t> free_mark_pages_;
+    std::vector<uint32_t> free_mark_pages_;
     std::array<vesper_site, VESPER_SITE_COUNT> sites_{};
 };
 

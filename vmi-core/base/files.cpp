@@ -10,11 +10,26 @@
 #include <sys/stat.h>
 
 #include <lzma.h>
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include "base/error.hpp"
 #include "base/handle.hpp"
 
 namespace vesper {
+namespace {
+
+void check_unpacked(const std::string& origin, const char* format, size_t limit, bool too_large,
+                    bool whole) {
+    if (too_large) {
+        throw Error("{}: it unpacks to more than the limit of {} MiB", origin, limit >> 20);
+    }
+    if (!whole) {
+        throw Error("{}: it is truncated, damaged or not {}; copy it again", origin, format);
+    }
+}
+
+} // namespace
 
 std::string read_file(const std::string& path, size_t limit) {
     std::ifstream file(path, std::ios::binary);
@@ -46,12 +61,26 @@ std::string unpack_xz(std::string_view packed, const std::string& origin, size_t
         result = lzma_code(&stream, LZMA_FINISH);
         content.append(chunk.data(), stream.next_out);
     }
-    if (content.size() > limit || result == LZMA_MEMLIMIT_ERROR) {
-        throw Error("{}: it unpacks to more than the limit of {} MiB", origin, limit >> 20);
+    check_unpacked(origin, "xz", limit, content.size() > limit || result == LZMA_MEMLIMIT_ERROR,
+                   result == LZMA_STREAM_END);
+    return content;
+}
+
+std::string unpack_gzip(std::string_view packed, const std::string& origin, size_t limit) {
+    constexpr int gzip_header = 16;
+    z_stream stream{.next_in = reinterpret_cast<const Bytef*>(packed.data()),
+                    .avail_in = uInt(packed.size())};
+    int result = inflateInit2(&stream, MAX_WBITS + gzip_header);
+    const std::unique_ptr<z_stream, int (*)(z_stream*)> tidy(&stream, inflateEnd);
+    std::string content;
+    std::array<Bytef, 65536> chunk{};
+    while (result == Z_OK && content.size() <= limit) {
+        stream.next_out = chunk.data();
+        stream.avail_out = chunk.size();
+        result = inflate(&stream, Z_NO_FLUSH);
+        content.append(chunk.data(), stream.next_out);
     }
-    if (result != LZMA_STREAM_END) {
-        throw Error("{}: it is truncated, damaged or not xz; copy it again", origin);
-    }
+    check_unpacked(origin, "gzip", limit, content.size() > limit, result == Z_STREAM_END);
     return content;
 }
 

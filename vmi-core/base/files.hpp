@@ -10,6 +10,7 @@ std::string read_file(const std::string& path, size_t limit);
 
 // `origin` names it in errors. The limit is on the unpacked size.
 std::string unpack_xz(std::string_view packed, const std::string& origin, size_t limit);
+std::string unpack_gzip(std::string_view packed, const std::string& origin, size_t limit);
 
 // Readers see the old content or the new, never part of it. The file keeps its owner and mode.
 void replace_file(const std::string& path, std::string_view content);

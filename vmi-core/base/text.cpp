@@ -87,6 +87,17 @@ std::string printable(std::string_view text) {
     return result;
 }
 
+std::string sha256(std::string_view bytes) {
+    const std::unique_ptr<GChecksum, void (*)(GChecksum*)> sum(g_checksum_new(G_CHECKSUM_SHA256),
+                                                               g_checksum_free);
+    g_checksum_update(sum.get(), reinterpret_cast<const guchar*>(bytes.data()),
+                      gssize(bytes.size()));
+    std::string digest(g_checksum_type_get_length(G_CHECKSUM_SHA256), '\0');
+    gsize size = digest.size();
+    g_checksum_get_digest(sum.get(), reinterpret_cast<guint8*>(digest.data()), &size);
+    return digest;
+}
+
 std::string to_hex(std::string_view bytes) {
     const std::span view(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
     return fmt::format("{:02x}", fmt::join(view, ""));

@@ -18,6 +18,9 @@ bool is_utf8(std::string_view text);
 // not UTF-8 become escapes such as \x1b.
 std::string printable(std::string_view text);
 
+// Its 32 bytes.
+std::string sha256(std::string_view bytes);
+
 std::string to_hex(std::string_view bytes);
 // It ends at the first pair that is not two digits.
 std::string from_hex(std::string_view digits);

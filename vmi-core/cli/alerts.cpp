@@ -2,6 +2,7 @@
 #include <deque>
 #include <thread>
 
+#include "base/json_shape.hpp"
 #include "cli/client.hpp"
 #include "cli/terminal.hpp"
 #include "memory/decoder.hpp"
@@ -12,6 +13,13 @@ namespace {
 
 constexpr auto follow_interval = std::chrono::milliseconds(500);
 constexpr size_t instructions_shown = 6;
+
+// To keep the order of keys takes time in the square of their number.
+Json parse_alert(const std::string& line) {
+    constexpr size_t ordered_limit = 4096;
+    return JsonShape(line).values <= ordered_limit ? Json::parse(line)
+                                                   : Json(nlohmann::json::parse(line));
+}
 
 void follow(const AlertsOptions& options, std::string bookmark, const AlertTaker& show) {
     for (bool running = true;; std::this_thread::sleep_for(follow_interval)) {
@@ -72,6 +80,9 @@ void print_explanation(const Record& record, const Json& places) {
     const auto& [verdict, app, process, act] = *record.alert;
     const Technique technique = technique_of(verdict.protection);
     print_field("Process", fmt::format("{} (pid {})", process.executable, process.pid));
+    if (!process.script.paths.empty()) {
+        print_field("Script", process.script.paths[0]);
+    }
     print_field("Rule", fmt::format("{} of the app \"{}\" ({}, {})", name_of(verdict.protection),
                                     app, technique.id, technique.name));
     print_field("Act", fmt::format("{}, {}{}", name_of(act.kind), name_of(act.memory),
@@ -98,8 +109,9 @@ void list_alerts(const AlertsOptions& options) {
     auto syslog =
         options.syslog.empty() ? std::nullopt : std::make_optional<Syslog>(options.syslog);
     const auto wanted = [&](const Record& record) {
-        return options.guest.empty() || record.guest.name == options.guest ||
-               record.guest.uuid == options.guest;
+        return (options.all || !record.routine) &&
+               (options.guest.empty() || record.guest.name == options.guest ||
+                record.guest.uuid == options.guest);
     };
     const AlertTaker show = [&](const Record& record, const std::string& line) {
         if (!wanted(record)) {
@@ -109,7 +121,7 @@ void list_alerts(const AlertsOptions& options) {
             syslog->send(record);
         }
         if (options.json) {
-            print_json(Json::parse(line), -1);
+            print_json(parse_alert(line), -1);
         } else if (options.cef) {
             fmt::print("{}\n", to_cef(record));
         } else {
@@ -137,7 +149,7 @@ void list_alerts(const AlertsOptions& options) {
 
 void explain(const ExplainOptions& options) {
     const auto [record, line] = find_alert(options, options.id);
-    Json report = {{"alert", Json::parse(line)}};
+    Json report = {{"alert", parse_alert(line)}};
     if (record.alert) {
         const Act& act = record.alert->act;
         for (const auto& [key, place] : {std::pair("source", &act.instruction),

@@ -15,39 +15,79 @@ namespace {
 
 constexpr int patience_seconds = 90; // vesperd gives a new policy a minute to reach every guest.
 constexpr size_t shortest_id = 6;
-constexpr size_t line_limit = 1 << 20; // Several times our longest.
+constexpr size_t line_limit = 1 << 20;    // Several times our longest.
+constexpr size_t damage_limit = 64 << 20; // Without the end of a line.
+constexpr std::string_view record_start = R"({"@timestamp")";
+
+// A power cut can leave any number of NULs, with whole lines after them.
+struct Line {
+    std::string text; // What comes after the last NUL. Empty if that is past the limit.
+    bool damaged = false;
+};
+
+std::optional<Line> next_line(std::istream& stream, std::vector<char>& buffer) {
+    Line line;
+    bool too_long = false;
+    for (size_t size = 0; size < damage_limit; size += buffer.size()) {
+        stream.getline(buffer.data(), std::ssize(buffer));
+        if (stream.gcount() == 0) {
+            return std::nullopt;
+        }
+        std::string_view part(buffer.data(), stream.gcount() - (stream.good() ? 1 : 0));
+        if (const size_t last = part.rfind('\0'); last != part.npos) {
+            part.remove_prefix(last + 1);
+            line = {"", true};
+            too_long = false;
+        }
+        too_long = too_long || line.text.size() + part.size() > line_limit;
+        line = too_long ? Line{"", true} : Line{line.text.append(part), line.damaged};
+        if (stream.good() || stream.eof() || stream.bad()) {
+            return line;
+        }
+        stream.clear(); // The buffer was full.
+    }
+    return std::nullopt;
+}
 
 void read_lines(std::istream& stream, const std::string& origin, const AlertTaker& take,
                 std::string_view only) {
     size_t number = 0;
-    size_t read = 0;
+    bool ours = false;
     std::vector<size_t> unread;
-    std::vector<char> buffer(line_limit);
-    while (stream.getline(buffer.data(), std::ssize(buffer))) {
+    std::vector<char> buffer(line_limit / 16);
+    while (auto next = next_line(stream, buffer)) {
         number++;
-        std::string line(buffer.data());
+        auto& [line, damaged] = *next;
         line.erase(line.find_last_not_of(" \t\r") + 1);
-        if (line.empty() || (!only.empty() && line.find(only) == std::string::npos)) {
-            continue;
+        ours = ours || line.find(record_start.substr(1)) != line.npos;
+        if (!line.empty() && line.find(only) != line.npos) {
+            auto record = read_record(line);
+            damaged = damaged || !record;
+            // Half a line may have a whole one joined to it. No string can hold these quotes.
+            if (const size_t start = record ? line.npos : line.rfind(record_start);
+                start != line.npos && start > 0) {
+                record = read_record(line.erase(0, start));
+            }
+            if (record) {
+                take(*record, line.substr(line.find('{')));
+            }
         }
-        if (const auto record = read_record(line)) {
-            read++;
-            take(*record, line.substr(line.find('{')));
-        } else {
+        if (damaged) {
             unread.push_back(number);
         }
     }
     if (stream.bad()) {
         throw Error("{}: cannot read it: {}", origin, std::strerror(errno));
     }
-    if (!stream.eof() || (only.empty() && read == 0 && !unread.empty())) {
+    if (!stream.eof() || (!ours && !unread.empty())) {
         throw Error("{}: it is not a file of alerts, one to a line in UTF-8; if it is compressed, "
                     "pipe it in as /dev/stdin",
                     origin);
     }
     // A full disk or a crash can leave half a line.
     if (!unread.empty()) {
-        fmt::print(stderr, "vesper: {}:{}: not an alert; {} such lines were left out\n",
+        fmt::print(stderr,
+                   "vesper: {}:{}: not an alert; what is damaged in {} such lines was left out\n",
                    printable(origin), unread[0], unread.size());
     }
 }
@@ -82,6 +122,15 @@ std::string ask(const CommonOptions& options, std::string_view request, std::str
         throw Refused("{}", reply->body);
     }
     return reply->body;
+}
+
+Json status_of_our_release(const CommonOptions& options) {
+    Json status = Json::parse(ask(options, "status"));
+    if (status["version"] != VESPER_VERSION) {
+        throw Error("vesperd is {} and this is " VESPER_VERSION "; restart vesperd",
+                    text_of(status["version"]));
+    }
+    return status;
 }
 
 std::string read_new_alerts(const CommonOptions& options, const std::string& bookmark,

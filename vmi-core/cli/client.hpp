@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "cli/commands.hpp"
+#include "cli/terminal.hpp"
 #include "report/record.hpp"
 
 namespace vesper {
@@ -18,6 +19,12 @@ struct Refused : Error {
 };
 
 std::string ask(const CommonOptions& options, std::string_view request, std::string_view body = {});
+
+// Throws unless vesperd is of this release. Each reads policies for itself, and has its own shipped
+// ones.
+Json status_of_our_release(const CommonOptions& options);
+constexpr std::string_view covers_no_guest_advice =
+    "The policy protects none of this host's guests. Check its `guests` and `apps`.";
 
 using AlertTaker = std::function<void(const Record&, const std::string& line)>;
 

@@ -63,6 +63,7 @@ struct AlertsOptions : HistoryOptions {
     std::string guest;
     size_t count = 50;
     bool follow = false;
+    bool all = false;
     bool cef = false;
     std::string syslog;
 };

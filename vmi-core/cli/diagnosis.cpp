@@ -88,12 +88,16 @@ std::vector<Check> diagnose_host(const HostSetup& host, Toolstack toolstack) {
     Checks checks("host");
     const std::string version = fmt::format("Xen {}.{}", host.version.first, host.version.second);
     const bool older = host.version < tested_version;
+    const bool unsafe = host.version >= first_unsafe_version;
     checks.add("xen", host.version == tested_version, version,
-               version + (older ? " is too old" : " has not been tried; only 4.17 has"),
-               !older                       ? "try it on a guest that does not matter first"
-               : toolstack == Toolstack::xl ? "upgrade Xen to 4.17"
-                                            : "upgrade to XenServer 8.4 or XCP-ng 8.3",
-               older ? Result::failure : Result::warning);
+               version + (older    ? " is too old"
+                          : unsafe ? fmt::format(" is refused: {}", unsafe_version_cause)
+                                   : " has not been tried; only 4.17 has"),
+               !older && !unsafe ? "try it on a guest that does not matter first"
+               : toolstack == Toolstack::xl
+                   ? (older ? "upgrade Xen to 4.17" : "use Xen 4.17")
+                   : fmt::format("{} XenServer 8.4 or XCP-ng 8.3", older ? "upgrade to" : "use"),
+               older || unsafe ? Result::failure : Result::warning);
     checks.add("cpu", host.intel && host.has_hvm && host.has_hap, "Intel, with VT-x and EPT",
                !host.intel ? "the CPU is not Intel's, and Xen has altp2m for no other"
                            : "Xen cannot use VT-x with EPT",

@@ -68,6 +68,11 @@ private:
             checks_.push_back({"vesperd", "running", Result::warning, error.what(),
                                "run `systemctl start vesperd` once the rest is in order"});
         }
+        if (status_.value("covers_no_guest", false)) {
+            checks_.push_back({"vesperd", "coverage", Result::failure,
+                               "the policy protects none of this host's guests",
+                               "correct its `guests` and `apps`, and run `vesper policy apply`"});
+        }
         if (status_.value("syslog_failing", false)) {
             checks_.push_back({"vesperd", "syslog", Result::failure,
                                "alerts are not reaching " + text_of(status_["syslog"]),

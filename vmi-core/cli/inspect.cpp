@@ -30,7 +30,8 @@ void add_regions(const System& system, SpaceId space, Json& process) {
             Json& entry = process["executable_regions"].emplace_back(place);
             entry["kind"] = kinds.at(size_t(region.backing));
             if (region.backing == Region::Backing::file) {
-                entry["path"] = system.path_of(region);
+                const std::vector<std::string> paths = system.paths_of(region);
+                entry["path"] = paths.empty() ? "" : paths[0];
                 process["modules"].push_back(
                     {{"base", hex(region.range.begin.value - region.offset)},
                      {"path", entry["path"]}});

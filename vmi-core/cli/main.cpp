@@ -160,6 +160,7 @@ void add_alert_commands(CLI::App& app) {
         ->check(CLI::NonNegativeNumber.description(""))
         ->capture_default_str();
     list->add_option("--guest", list.options->guest, "Only those of this name or UUID");
+    list->add_flag("--all", list.options->all, "Also list routine events, such as heartbeats");
     list->add_flag("--cef", list.options->cef, "Print CEF")->excludes("--json");
     list->add_option("--syslog", list.options->syslog,
                      "Also send them here, as vesperd's --syslog does, to make up for an outage");
@@ -186,7 +187,7 @@ void add_profile_commands(CLI::App& app) {
     CLI::App* profile =
         app.add_subcommand("profile", "Work with kernel profiles")->require_subcommand(1);
     constexpr const char* file_help =
-        "A Volatility 3 ISF (.json or .json.xz), or a Windows kernel's .pdb";
+        "A Volatility 3 ISF (.json, .json.xz or .json.gz), or a Windows kernel's .pdb";
     const auto options = std::make_shared<ProfileOptions>();
 
     CLI::App* check = profile->add_subcommand("check", "Exit 0 only if a profile is usable");

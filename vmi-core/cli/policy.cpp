@@ -26,7 +26,11 @@ Json guests_of(const Scope& scope) {
 }
 
 Json describe(const Policy& policy) {
-    Json json = {{"files", Json::array()}, {"apps", Json::array()}, {"exceptions", Json::array()}};
+    Json json = {{"files", Json::array()},
+                 {"apps", Json::array()},
+                 {"exceptions", Json::array()},
+                 {"digest", policy.digest},
+                 {"mode", policy.mode()}};
     for (const PolicyFile& file : policy.files) {
         json["files"].push_back(file.path);
     }
@@ -93,16 +97,6 @@ void print_notes(const Json& policy) {
                        text_of(exception["origin"]), text_of(exception["expires"]));
         }
     }
-}
-
-// The same release, since each reads the policy for itself, and has its own shipped ones.
-Json status_of_our_release(const CommonOptions& options) {
-    Json status = Json::parse(ask(options, "status"));
-    if (status["version"] != VESPER_VERSION) {
-        throw Error("vesperd is {} and this is " VESPER_VERSION "; restart vesperd",
-                    text_of(status["version"]));
-    }
-    return status;
 }
 
 // The policy in `file`, as it will be read once that text stands at `home`.
@@ -225,8 +219,12 @@ Finding apply_policy(const PolicyOptions& options) {
         print_line("The policy is in force in {} of {} guests{}", reached, reached + missed.size(),
                    missed.empty() ? "." : ". The rest get it as soon as they can:");
         print_table(missed, "  ");
+        if (status["covers_no_guest"] || status["guests"].empty()) {
+            print_line("{}",
+                       status["guests"].empty() ? "No guest is running." : covers_no_guest_advice);
+        }
     }
-    return missed.empty() ? Finding::good : Finding::bad;
+    return missed.empty() && !status["covers_no_guest"] ? Finding::good : Finding::bad;
 }
 
 } // namespace vesper

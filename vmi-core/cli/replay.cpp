@@ -45,8 +45,14 @@ Finding test_policy(const ReplayOptions& options) {
     std::map<std::string, size_t> totals;
     Json results = Json::array();
     size_t newly_stopped = 0;
+    uint64_t unrecorded = 0;
+    std::map<std::string, uint64_t> dropped; // By guest.
     read_alerts(options, [&](const Record& record, const std::string& /*line*/) {
         if (!record.alert) {
+            unrecorded += record.unrecorded;
+            if (record.action == "dropped") { // Each gives the total so far.
+                dropped[record.guest.uuid] = record.count;
+            }
             return;
         }
         const auto& [name, uuid] = record.guest;
@@ -74,8 +80,14 @@ Finding test_policy(const ReplayOptions& options) {
         }
     });
 
+    for (const auto& [guest, count] : dropped) {
+        unrecorded += count;
+    }
     if (options.json) {
-        print_json({{"alerts", results}, {"totals", totals}, {"newly_stopped", newly_stopped}});
+        print_json({{"alerts", results},
+                    {"totals", totals},
+                    {"newly_stopped", newly_stopped},
+                    {"unrecorded", unrecorded}});
     } else if (kinds.empty()) {
         print_line("The policy is valid, and there are no alerts to try it on.");
     } else {
@@ -92,8 +104,17 @@ Finding test_policy(const ReplayOptions& options) {
         }
         fmt::print("\nNow: {}. Of those that were only audited, {} would be stopped.\n",
                    fmt::join(parts, ", "), newly_stopped);
+        if (totals.contains("audited")) {
+            print_line(
+                "Those that are still audited would be stopped if their apps were enforced.");
+        }
     }
-    return newly_stopped == 0 ? Finding::good : Finding::bad;
+    if (unrecorded != 0 && !options.json) {
+        print_line("{} more acts left no alert, because of a flood or a failed output, and may be "
+                   "stopped too. Audit again, into a new file, before you enforce.",
+                   unrecorded);
+    }
+    return newly_stopped == 0 && unrecorded == 0 ? Finding::good : Finding::bad;
 }
 
 } // namespace vesper

@@ -4,6 +4,8 @@
 #include <thread>
 #include <unistd.h>
 
+#include <fmt/format.h>
+
 #include "cli/client.hpp"
 #include "cli/terminal.hpp"
 
@@ -11,7 +13,7 @@ namespace vesper {
 namespace {
 
 Json status_of(const StatusOptions& options) {
-    Json status = Json::parse(ask(options, "status"));
+    Json status = status_of_our_release(options);
     if (!options.guest.empty()) {
         std::erase_if(status["guests"].get_ref<Json::array_t&>(), [&](const Json& guest) {
             return guest["name"] != options.guest && guest["uuid"] != options.guest;
@@ -30,13 +32,13 @@ std::string agent_of(const Json& guest) {
 }
 
 Table guest_table(const Json& guests) {
-    Table rows = {
-        {"GUEST", "STATE", "AGENT", "PROCESSES", "EXITS/S", "FILTERED/S", "ALERTS/S", "REASON"}};
+    Table rows = {{"GUEST", "STATE", "AGENT", "MODE", "PROCESSES", "EXITS/S", "FILTERED/S",
+                   "ALERTS/S", "REASON"}};
     for (const Json& guest : guests) {
         const auto rate = [&](const char* name) {
             return fmt::format("{:.1f}", guest["rates"][name].get<double>());
         };
-        rows.push_back({guest["name"], guest["state"], agent_of(guest),
+        rows.push_back({guest["name"], guest["state"], agent_of(guest), guest["mode"],
                         std::to_string(guest["processes"].size()), rate("exits"), rate("filtered"),
                         rate("alerts"), guest["reason"]});
     }
@@ -52,33 +54,60 @@ Table process_table(const Json& guest) {
     return rows;
 }
 
+// Over all the guests, since few of them run every app. One that never matches may have a wrong
+// path.
+std::vector<std::string> unmatched_apps(const Json& guests) {
+    std::map<std::string, uint64_t> matches;
+    for (const Json& guest : guests) {
+        for (const Json& app : guest["apps"]) {
+            matches[app["name"]] += app["matches"].get<uint64_t>();
+        }
+    }
+    std::vector<std::string> names;
+    for (const auto& [name, count] : matches) {
+        if (count == 0) {
+            names.push_back(name);
+        }
+    }
+    return names;
+}
+
 // A host of desktops has thousands of processes, so they are counted by app.
 Table app_table(const Json& guests) {
-    Table rows = {{"GUEST", "APP", "PROCESSES", "DEGRADED"}};
+    Table rows = {{"GUEST", "APP", "MODE", "MATCHES", "PROCESSES", "DEGRADED"}};
     for (const Json& guest : guests) {
         std::map<std::string, std::pair<int, int>> apps;
         for (const Json& process : guest["processes"]) {
             apps[process["app"]].first++;
             apps[process["app"]].second += process["degraded"] ? 1 : 0;
         }
-        for (const auto& [app, counts] : apps) {
-            rows.push_back(
-                {guest["name"], app, std::to_string(counts.first), std::to_string(counts.second)});
+        for (const Json& app : guest["apps"]) {
+            if (const auto [all, degraded] = apps[app["name"]]; all > 0 || app["matches"] != 0) {
+                rows.push_back({guest["name"], app["name"], app["mode"], text_of(app["matches"]),
+                                std::to_string(all), std::to_string(degraded)});
+            }
         }
     }
     return rows;
 }
 
 void print_status(const Json& status, bool one_guest, size_t height) {
-    print_line("vesperd {}, with {} since {}", text_of(status["version"]),
-               text_of(status["policy"]), text_of(status["policy_applied"]));
+    print_line("vesperd {}, with {} ({:.12}, mode {}) since {}", text_of(status["version"]),
+               text_of(status["policy"]), text_of(status["policy_digest"]), text_of(status["mode"]),
+               text_of(status["policy_applied"]));
     if (status["syslog_failing"]) {
         print_line("Alerts are not reaching {}; see vesperd's log.", text_of(status["syslog"]));
     }
     const Json& guests = status["guests"];
-    height -= 3;
+    if (status["covers_no_guest"]) {
+        print_line("{}", covers_no_guest_advice);
+    }
+    if (const auto names = unmatched_apps(guests); !names.empty()) {
+        print_line("No process has matched these apps: {}", fmt::join(names, ", "));
+    }
+    height -= 5;
     for (Table rows :
-         {guest_table(guests), one_guest ? process_table(guests[0]) : app_table(guests)}) {
+         {guest_table(guests), app_table(guests), one_guest ? process_table(guests[0]) : Table{}}) {
         if (rows.size() > 1 && height > 3) {
             if (const size_t all = rows.size(); all >= height) {
                 rows.resize(height - 2);
@@ -102,7 +131,8 @@ Finding show_status(const StatusOptions& options) {
     const bool well = std::ranges::all_of(status["guests"], [&](const Json& guest) {
         return guest["state"] == "protected" || (!guest["covered"] && options.guest.empty());
     });
-    return well && !status["syslog_failing"] ? Finding::good : Finding::bad;
+    return well && !status["syslog_failing"] && !status["covers_no_guest"] ? Finding::good
+                                                                           : Finding::bad;
 }
 
 void show_top(const StatusOptions& options) {

@@ -12,7 +12,7 @@ namespace vesper {
 namespace {
 
 // Further from an export than this, a write is probably to some other function.
-constexpr uint64_t export_reach = 2 * Exemption::hook_size;
+constexpr uint64_t export_reach = 2 * hook_size;
 
 std::string in_quotes(const std::string& text) {
     std::string result;
@@ -58,15 +58,21 @@ std::string common_lines(const std::string& app, const Act& act) {
     return yaml;
 }
 
+// A loader that relocates code, or a program that keeps data among its code, writes all over a
+// module. The places differ from one version or run to the next, so a list of them would not last.
+bool is_scattered(const Act& act) {
+    constexpr uint64_t widest_patch = 256;
+    return act.count != 0 && act.size > widest_patch && !act.target.module.empty();
+}
+
 bool is_unbounded(const Act& act) {
-    return act.size == 0 || act.spills || act.kind > Act::Kind::write_remote;
+    return is_scattered(act) || act.size == 0 || act.spills || act.kind > Act::Kind::write_remote;
 }
 
 // One `max_bytes` serves all the places of an exception, so a long write shares with no short one.
 using Sort = std::pair<std::string, uint64_t>;
 Sort sort_of(const std::string& app, const Act& act) {
-    return {common_lines(app, act),
-            is_unbounded(act) ? 0 : std::max(act.size, Exemption::hook_size)};
+    return {common_lines(app, act), is_unbounded(act) ? 0 : std::max(act.size, hook_size)};
 }
 
 class Places {
@@ -84,11 +90,13 @@ public:
             lists_["offsets"].insert(fmt::format("{:#x}", target.offset));
         }
         // A hook takes several stores, of which only the first makes an alert.
-        max_bytes_ = std::max({max_bytes_, bytes, code ? Exemption::hook_size : 0});
+        max_bytes_ = std::max({max_bytes_, bytes, code ? hook_size : 0});
     }
 
     std::string lines() const {
-        if (unbounded_) {
+        // A policy has room for a thousand in one list.
+        const auto is_too_long = [](const auto& list) { return list.second.size() > 1000; };
+        if (unbounded_ || std::ranges::any_of(lists_, is_too_long)) {
             return {};
         }
         std::string yaml;
@@ -117,6 +125,9 @@ std::string caution_for(const Act& act) {
     if (act.kind == Act::Kind::write && act.instruction.address < user_range.end &&
         act.instruction.address && act.writer().module.empty()) {
         return "The code that wrote this is in no module, as an attacker's would be.";
+    }
+    if (is_scattered(act)) {
+        return "The writes are all over that module, so this allows any part of it.";
     }
     if (is_unbounded(act)) {
         return act.kind > Act::Kind::write_remote
@@ -165,9 +176,16 @@ void suggest_exception(const SuggestOptions& options) {
     size_t count = alerts.size();
     if (options.similar) {
         count = 0;
+        std::set<std::string> kinds;
+        for (const auto& [sort, draft] : drafts) {
+            kinds.insert(sort.first);
+        }
         read_alerts(options, [&](const Record& record, const std::string& /*line*/) {
             const auto& alert = record.alert;
-            if (alert && drafts.contains(sort_of(alert->app, alert->act))) {
+            // A summary continues the alerts that came before it, however far it reaches.
+            if (alert &&
+                (alert->act.count != 0 ? kinds.contains(common_lines(alert->app, alert->act))
+                                       : drafts.contains(sort_of(alert->app, alert->act)))) {
                 add(*alert);
                 count++;
             }
@@ -181,6 +199,9 @@ void suggest_exception(const SuggestOptions& options) {
             .substr(0, 10);
     std::string yaml = "\nexceptions:\n"; // The file that it is added to may not end its last line.
     for (const auto& [sort, draft] : drafts) {
+        if (sort.second != 0 && drafts.contains({sort.first, 0})) {
+            continue; // That one has no bounds, and so takes this in.
+        }
         yaml += draft.second.empty() ? "" : fmt::format("  # {}\n", draft.second);
         yaml += fmt::format("{}{}    reason: {}\n    expires: {}\n", sort.first,
                             draft.first.lines(), in_quotes(reason), last_day);

@@ -60,12 +60,13 @@ public:
         alert,
         log,
         wake,
-        hits,     // Lines of an exception's id and a count.
+        hits,     // Packed RuleHits, in the body.
         report,   // Asks a worker for its processes, and brings them back in the body.
         question, // A number, with a request of `vesper memory` in the body.
         answer,   // That number, with JSON.
         refusal,  // That number, with the reason.
-        policy,   // To a worker: the generation, with the policy in the body.
+        policy, // To a worker: the generation, a space and the guest's name, with the policy in the
+                // body.
     };
     // Returns false if there is no room.
     bool send(Kind kind, std::string_view text = {}, std::string_view body = {}) const;

@@ -21,6 +21,7 @@ struct Options {
     std::string agent = "on";
     bool enable_altp2m = false;
     unsigned deadline = 5;
+    unsigned heartbeat = 60;
     int verbosity = 0;
 };
 
@@ -31,7 +32,8 @@ bool supervise(const Options& options) {
                       .state = options.state,
                       .agent = options.agent == "on",
                       .enable_altp2m = options.enable_altp2m,
-                      .deadline = std::chrono::seconds(options.deadline)};
+                      .deadline = std::chrono::seconds(options.deadline),
+                      .heartbeat = std::chrono::seconds(options.heartbeat)};
     const Signals signals; // Before there are threads, so that they block them too.
     Output output(options.output);
     const Host host;
@@ -51,9 +53,10 @@ bool supervise(const Options& options) {
 
 int run(int argc, char** argv) {
     Options options;
-    CLI::App app("Protects the programs that a policy names, in Xen guests, from outside them.\n"
-                 "SIGTERM or Ctrl-C detaches and leaves the guests as they were.",
-                 "vesperd");
+    CLI::App app(
+        "Protects the programs that a policy names, in Xen guests, from outside them.\n"
+        "SIGTERM or Ctrl-C detaches and leaves the guests as they were. SIGHUP reloads the policy.",
+        "vesperd");
     app.footer("Exit status: 0 after detaching; 2 for a bad command line; 1 for anything else.");
     app.set_version_flag("--version", VESPER_VERSION);
     app.add_option("--policy", options.policy, "The YAML policy")->required();
@@ -77,6 +80,10 @@ int run(int argc, char** argv) {
     app.add_option("--deadline", options.deadline,
                    "Replace a worker that stalls for this many seconds")
         ->check(CLI::Range(1, 600))
+        ->capture_default_str();
+    app.add_option("--heartbeat", options.heartbeat,
+                   "Seconds between the events which show that vesperd is alive")
+        ->check(CLI::Range(1, 86400))
         ->capture_default_str();
     app.add_option("--agent", options.agent, "Filter page-table writes inside the guest")
         ->check(CLI::IsMember({"on", "off"}))

@@ -32,7 +32,10 @@ public:
 
     void log(const Source& source, std::string line) { log_->push(source, std::move(line)); }
     void alert(const AlertSource& source, std::string line);
-    // To the collector alone.
+    // To the file alone, and to the collector alone.
+    void file(const AlertSource& source, std::string line) {
+        alerts_.push(source.file, std::move(line));
+    }
     void forward(const AlertSource& source, std::string line);
     void save_counters(std::string json) { counters_.push(counters_source_, std::move(json)); }
 

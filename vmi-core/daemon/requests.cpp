@@ -52,7 +52,8 @@ void Supervisor::apply(Policy policy) {
     if (stopping_) {
         throw Error("vesperd is stopping");
     }
-    for (const auto& [domain, ward] : wards_) {
+    for (auto& [domain, ward] : wards_) {
+        follow_name(domain, ward);
         if (settings_.only && !policy.covers(ward.name().name, ward.name().uuid)) {
             throw Error("guest {}: vesperd runs for it alone, and this policy does not cover it",
                         ward.name().name);
@@ -64,14 +65,13 @@ void Supervisor::apply(Policy policy) {
     spdlog::info("a new policy is applied, with {} apps and {} exceptions",
                  settings_.policy.apps.size(), settings_.policy.exemptions.size());
     for (auto& [domain, ward] : wards_) {
-        if (!settings_.policy.covers(ward.name().name, ward.name().uuid)) {
-            ward.stop();
-        }
+        ward.follow_policy();
     }
     for (auto& [domain, when] : passed_over_) {
         when = {};
     }
     scan();
+    announce_policy(CoverageEvent::Kind::policy_applied, "a policy was applied");
 }
 
 Ward* Supervisor::ward_called(const std::string& name) {
@@ -111,6 +111,9 @@ HostStatus Supervisor::status() const {
     HostStatus host = output_.status();
     host.policy = settings_.policy_path;
     host.policy_applied = policy_applied_;
+    host.policy_digest = settings_.policy.digest;
+    host.mode = settings_.policy.mode();
+    host.covers_no_guest = covers_no_guest();
     for (const auto& [domain, guest] : guests_) {
         if (const auto ward = wards_.find(domain); ward != wards_.end()) {
             host.guests.push_back(ward->second.status());

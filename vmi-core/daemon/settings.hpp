@@ -21,6 +21,7 @@ struct Settings {
     bool agent = true;
     bool enable_altp2m = false;
     Clock::duration deadline;
+    Clock::duration heartbeat;
     // If set, only this domain is protected, and to fail is to exit.
     std::optional<uint32_t> only;
 };

@@ -35,7 +35,7 @@ public:
         return read(file_, &signal, sizeof signal) > 0 ? int(signal.ssi_signo) : 0;
     }
     static bool means_stop(int number) {
-        return number != 0 && number != SIGUSR1 && number != SIGUSR2;
+        return number == SIGTERM || number == SIGINT || number == SIGQUIT;
     }
 
 private:

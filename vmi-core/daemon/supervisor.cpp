@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <fmt/core.h>
+
 #include "guest/recovery.hpp"
 
 namespace vesper {
@@ -10,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto scan_interval = 250ms;
-// A guest may be given a name that the policy covers, as one is at the end of a migration.
+// A guest may be given a name for which the policy has other rules, as at the end of a migration.
 constexpr auto rename_interval = 1s;
 // For `vesper link` to let a security VM read of a new guest.
 constexpr auto link_patience = 5s;
@@ -18,9 +20,24 @@ constexpr auto link_patience = 5s;
 } // namespace
 
 bool Supervisor::run() {
+    scan();
+    announce_policy(CoverageEvent::Kind::started, "vesperd has started");
+    try {
+        const bool well = supervise();
+        tell(CoverageEvent::Kind::stopped, "vesperd has stopped");
+        return well;
+    } catch (const std::exception& error) {
+        output_.alert(own_alerts_, gap_to_ecs(this_host(), Cause::unprotected,
+                                              fmt::format("vesperd has failed: {}", error.what()),
+                                              std::chrono::system_clock::now()));
+        throw;
+    }
+}
+
+bool Supervisor::supervise() {
     bool failed = false;
     counters_wanted_ = !settings_.only;
-    for (scan(); !wards_.empty() || !(stopping_ || settings_.only); wait()) {
+    for (; !wards_.empty() || !(stopping_ || settings_.only); wait()) {
         for (auto& [domain, ward] : wards_) {
             const auto guest = guests_.find(domain);
             ward.tick(guest != guests_.end() ? &guest->second : nullptr);
@@ -36,6 +53,7 @@ bool Supervisor::run() {
             counters_wanted_ = !settings_.only;
         }
         finish_calls();
+        beat();
         if (wards_.empty() && (stopping_ || settings_.only)) {
             break;
         }
@@ -73,10 +91,14 @@ void Supervisor::wait() {
 }
 
 void Supervisor::take_signal(int number) {
+    if (number == SIGHUP) {
+        reload_policy();
+        return;
+    }
     stopping_ = stopping_ || Signals::means_stop(number);
     counters_wanted_ = counters_wanted_ || !stopping_;
     for (auto& [domain, ward] : wards_) {
-        Signals::means_stop(number) ? ward.stop() : ward.request(number);
+        Signals::means_stop(number) ? ward.stop(Cause::stop) : ward.request(number);
     }
 }
 
@@ -95,6 +117,12 @@ void Supervisor::scan() {
             consider(guest, is_new ? before : std::nullopt);
         } else if (const auto ward = wards_.find(guest.id); ward != wards_.end()) {
             reconsider(guest, ward->second);
+        }
+    }
+    if (Clock::now() - names_read_ >= rename_interval) {
+        names_read_ = Clock::now();
+        for (auto& [domain, ward] : wards_) {
+            follow_name(domain, ward);
         }
     }
     std::erase_if(nameless_, [&](const auto& entry) { return !guests_.contains(entry.first); });
@@ -135,11 +163,16 @@ void Supervisor::reconsider(const DomainInfo& guest, Ward& ward) {
     if (ward.held_off() && host_.detach_reason(guest.id).empty()) {
         ward.resume();
     }
-    if (const std::string name = nameless_.contains(guest.id) ? host_.name_of(guest.id) : "";
-        !name.empty()) {
-        nameless_.erase(guest.id);
+}
+
+// A guest that is going has no name any more.
+void Supervisor::follow_name(uint32_t domain, Ward& ward) {
+    const std::string name = host_.name_of(domain);
+    if (!name.empty() && name != ward.name().name) {
         ward.rename(name);
-        settings_.policy.covers(name, guest.uuid) ? ward.resume() : ward.stop();
+    }
+    if (!name.empty() && nameless_.erase(domain) != 0) {
+        ward.resume();
     }
 }
 

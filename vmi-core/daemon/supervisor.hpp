@@ -19,13 +19,23 @@ public:
     bool run();
 
 private:
+    bool supervise();
     void wait();
     void take_signal(int number);
     void scan();
     void consider(const DomainInfo& guest, std::optional<Clock::time_point> appeared);
     void reconsider(const DomainInfo& guest, Ward& ward);
+    void follow_name(uint32_t domain, Ward& ward);
     void publish_agents();
     void save_counters();
+
+    // host_coverage.cpp
+    void tell(CoverageEvent::Kind kind, std::string_view what);
+    void report(const std::string& reason);
+    bool covers_no_guest() const;
+    void announce_policy(CoverageEvent::Kind kind, std::string_view what);
+    void reload_policy();
+    void beat();
 
     // requests.cpp
     void take_call(Desk::Call call);
@@ -42,6 +52,9 @@ private:
     std::list<Desk::Call> calls_;                                          // That wait for workers.
     std::list<std::pair<Desk::Call, std::future<Ward::Reply>>> questions_; // For one worker.
     Hits hits_;
+    Output::AlertSource own_alerts_;
+    Clock::time_point last_heartbeat_ = Clock::now();
+    Clock::time_point names_read_;
     WallTime policy_applied_ = std::chrono::system_clock::now();
     std::map<uint32_t, DomainInfo> guests_; // By domain, as are the next three.
     std::map<uint32_t, Ward> wards_;

@@ -2,7 +2,6 @@
 
 #include <csignal>
 #include <cstring>
-#include <sstream>
 #include <sys/wait.h>
 
 #include <spdlog/spdlog.h>
@@ -43,9 +42,32 @@ WallTime wall_time() {
 Ward::Ward(Settings& settings, Output& output, const DomainInfo& guest, std::string name, Job job,
            std::optional<Clock::time_point> appeared)
     : settings_(settings), output_(output), guest_(guest), name_{std::move(name), guest.uuid},
-      job_(job), reason_("it is being attached to") {
-    if (appeared) {
-        gap_ = {*appeared, "it was restored, or migrated here", true};
+      job_(job), coverage_(settings, name_, appeared,
+                           [this](std::string line) { raise(own_alerts_, std::move(line)); }),
+      reason_("it is being attached to") {
+    read_policy();
+}
+
+void Ward::read_policy() {
+    covered_ = settings_.policy.covers(name_.name, name_.uuid);
+    const Policy own = covered_ ? settings_.policy.for_guest(name_.name, name_.uuid) : Policy{};
+    coverage_.set_mode(own.mode());
+    apps_.clear();
+    // Of the apps that share a name, as when a file is included in two modes, the first is used.
+    std::set<std::string_view> names;
+    for (const App& app : own.apps) {
+        if (names.insert(app.name).second) {
+            apps_.push_back({app.name, app.mode()});
+        }
+    }
+}
+
+void Ward::follow_policy() {
+    read_policy();
+    if (!covered_ && job_ == Job::protect) {
+        coverage_.uncovered("the policy does not cover it");
+        failed_ = failed_ || settings_.only.has_value();
+        stop(Cause::policy);
     }
 }
 
@@ -55,9 +77,9 @@ bool Ward::dirty() const {
 
 void Ward::start(Job job) {
     try {
-        worker_ = start_worker(settings_, guest_, job, link_.emplace());
+        link_.emplace().vitals().generation = generation_sent_ = generation();
+        worker_ = start_worker(settings_, guest_, name_.name, job, *link_);
         hung_up_ = false;
-        generation_sent_ = settings_.generation;
         beats_ = 0;
         silent_for_ = {};
         news_ = !settings_.only;
@@ -76,11 +98,9 @@ void Ward::serve(Hits& hits) {
         } else if (kind == Link::Kind::log) {
             output_.log(log_, std::move(text));
         } else if (kind == Link::Kind::hits) {
-            std::istringstream lines(text);
-            std::string id;
-            for (uint64_t count = 0; lines >> id >> count;) {
-                hits[id] += count;
-            }
+            const RuleHits more = unpack_hits(body);
+            add_hits(hits, more.exceptions);
+            add_hits(matches_, more.apps);
         } else if (kind == Link::Kind::answer || kind == Link::Kind::refusal) {
             if (auto waiting = unanswered_.extract(text)) {
                 waiting.mapped().set_value({kind == Link::Kind::refusal, std::move(body)});
@@ -93,22 +113,25 @@ void Ward::serve(Hits& hits) {
 }
 
 void Ward::raise(const Output::AlertSource& source, std::string line) {
-    if (const auto record = read_record(line)) {
+    const auto record = read_record(line);
+    if (record) {
         tally_.count(*record);
         if (&source == &alerts_ && record->action == "degraded") {
             tally_.trouble(record->reason);
         }
     }
-    output_.alert(source, std::move(line));
+    // What a process can cause must not crowd out what the kernel has done.
+    const bool of_kernel = record && record->cause == cause_names.at(size_t(Cause::kernel));
+    output_.alert(of_kernel ? own_alerts_ : source, std::move(line));
 }
 
 // One at a time, since each is larger than we would want a stalled worker to have queued.
 void Ward::pass_policy_on() {
-    if (generation_sent_ != settings_.generation && job_ == Job::protect &&
+    if (generation_sent_ != generation() && job_ == Job::protect &&
         link_->vitals().generation == generation_sent_ &&
-        link_->send(Link::Kind::policy, std::to_string(settings_.generation),
+        link_->send(Link::Kind::policy, fmt::format("{} {}", generation(), name_.name),
                     pack_policy(settings_.policy))) {
-        generation_sent_ = settings_.generation;
+        generation_sent_ = generation();
     }
 }
 
@@ -116,7 +139,7 @@ bool Ward::is_behind() const {
     if (job_ != Job::protect) {
         return !finished_;
     }
-    return link_ && (link_->vitals().generation != settings_.generation ||
+    return link_ && (link_->vitals().generation != generation() ||
                      (!protecting_ && link_->vitals().phase != Phase::booting));
 }
 
@@ -150,11 +173,15 @@ void Ward::tick(const DomainInfo* guest) {
 
     if (guest != nullptr && guest->suspended) {
         next_attach_ = now; // If it runs again, the save is over.
+        expects_suspend_ = false;
     }
     const bool lives = guest != nullptr && (guest->running || guest->suspended || !settings_.only);
     const bool unclean = guest != nullptr && dirty();
     if (job_ == Job::protect && guest != nullptr && guest->running && !held_off_ &&
         now >= next_attach_ && now >= next_recovery_) {
+        if (std::exchange(expects_suspend_, false)) { // Root in the guest can fake that request.
+            coverage_.lost("it was let go to be saved or shut down, and has gone on running", now);
+        }
         start(Job::protect);
     } else if (unclean && recoveries_ < recovery_limit) {
         if (now >= next_recovery_) {
@@ -196,14 +223,9 @@ void Ward::watch_worker(Clock::duration passed) {
 
 void Ward::on_attached() {
     const Vitals& vitals = link_->vitals();
-    if (const auto since = vitals.inherited_gap.load(); !gap_ && since != Clock::time_point{}) {
-        gap_ = {since, "an earlier vesperd died"};
-    }
-    if (gap_ && !(gap_->unless_booting && vitals.saw_boot)) {
-        const auto length = vitals.attached_at.load() - gap_->since;
-        raise(own_alerts_, resumption_to_ecs(name_, gap_->cause, length, wall_time()));
-    }
-    gap_.reset();
+    const Clock::time_point since = vitals.inherited_gap;
+    coverage_.attached(vitals.attached_at, vitals.saw_boot,
+                       since != Clock::time_point{} ? std::optional(since) : std::nullopt);
     reason_.clear();
     recoveries_ = 0;
     protecting_ = true;
@@ -229,6 +251,9 @@ void Ward::on_exit(const DomainInfo* guest) {
     }
     if (guest == nullptr || (!died && !running && !guest->suspended)) {
         reason_ = "it has stopped";
+        if (protecting_) {
+            coverage_.detached(Cause::shutdown, reason_, since);
+        }
     } else if (died && silent_for_ >= settings_.deadline) {
         lose("its worker stalled", since, true);
     } else if (died && WIFSIGNALED(status)) {
@@ -239,17 +264,25 @@ void Ward::on_exit(const DomainInfo* guest) {
     } else if (vitals.phase == Phase::refused) {
         refuse(reason);
     } else if (vitals.phase == Phase::held_off) {
-        lose(fmt::format("it is detached until `vesper attach`, for: {}", reason), since, false);
+        let_go(Cause::request, fmt::format("it is detached until `vesper attach`, for: {}", reason),
+               since);
         held_off_ = true;
     } else if (vitals.phase == Phase::guest_suspending) {
-        lose("it is being saved or shut down", since, false);
+        let_go(Cause::suspend, "it is being saved or shut down", since);
+        expects_suspend_ = true;
         next_attach_ = Clock::now() + suspend_patience;
     } else if (vitals.phase == Phase::guest_stopped && guest->suspended) {
         lose("it was suspended with no warning, so an image saved now may not restore", since,
              false);
     } else if (vitals.phase == Phase::detached && protecting_ && job_ == Job::protect) {
         lose("its worker was told to stop", since, false);
+    } else if (protecting_) {
+        coverage_.detached(stop_cause_,
+                           stop_cause_ == Cause::stop ? "vesperd was stopped"
+                                                      : "the policy does not cover it",
+                           since);
     }
+    coverage_.save();
     news_ = news_ || protecting_ || !settings_.only;
     link_.reset();
     worker_ = 0;
@@ -263,10 +296,7 @@ void Ward::on_exit(const DomainInfo* guest) {
 
 void Ward::lose(const std::string& cause, Clock::time_point since, bool our_fault) {
     spdlog::warn("guest {}: {}", name_.name, cause);
-    raise(own_alerts_, gap_to_ecs(name_, Cause::unprotected, cause, wall_time()));
-    if (!gap_ || gap_->unless_booting) {
-        gap_ = {gap_ ? gap_->since : since, cause};
-    }
+    coverage_.lost(cause, since);
     reason_ = cause;
     restarts_++;
     if (our_fault && ++strikes_ > free_strikes) {
@@ -274,13 +304,16 @@ void Ward::lose(const std::string& cause, Clock::time_point since, bool our_faul
     }
 }
 
+void Ward::let_go(Cause cause, const std::string& reason, Clock::time_point since) {
+    spdlog::info("guest {}: {}", name_.name, reason);
+    coverage_.detached(cause, reason, since);
+    reason_ = reason;
+}
+
 void Ward::refuse(const std::string& reason) {
     if (std::exchange(reason_, reason) != reason) {
         spdlog::error("{}", reason);
-        raise(own_alerts_, gap_to_ecs(name_, Cause::unprotected, reason, wall_time()));
-    }
-    if (!gap_ || gap_->unless_booting) {
-        gap_ = {Clock::now(), reason};
+        coverage_.lost(reason, Clock::now());
     }
     next_attach_ = Clock::now() + delay_after(++strikes_);
     if (settings_.only) {
@@ -306,17 +339,21 @@ void Ward::report_drops() {
     const auto notice = [&](uint64_t dropped) {
         tally_.trouble("some of its alerts were lost");
         next_drop_report_ = Clock::now() + AlertLog::window;
-        return loss_to_ecs(name_, Loss::dropped, dropped, wall_time());
+        return loss_to_ecs(name_, dropped, wall_time());
     };
-    if (const uint64_t dropped = dropped_from_file();
-        dropped > drops_reported_ &&
-        (finished_ || alerts_.file->queued + own_alerts_.file->queued == 0)) {
-        raise(own_alerts_, notice(drops_reported_ = dropped));
+    if (finished_ || alerts_.file->queued + own_alerts_.file->queued + notices_.file->queued == 0) {
+        const bool refused =
+            std::exchange(notices_lost_, notices_.file->dropped) != notices_.file->dropped;
+        if (const uint64_t dropped = dropped_from_file(); dropped > drops_reported_) {
+            raise(notices_, notice(drops_reported_ = dropped));
+        } else if (refused) {
+            output_.file(notices_, notice(dropped));
+        }
     }
     if (const uint64_t dropped = dropped_from_syslog();
         dropped > syslog_drops_reported_ &&
         (finished_ || alerts_.syslog->queued + own_alerts_.syslog->queued == 0)) {
-        output_.forward(own_alerts_, notice(syslog_drops_reported_ = dropped));
+        output_.forward(notices_, notice(syslog_drops_reported_ = dropped));
     }
 }
 
@@ -337,11 +374,14 @@ void Ward::resume() {
 }
 
 void Ward::rename(std::string name) {
-    name_.name = std::move(name);
+    coverage_.renamed(std::exchange(name_.name, std::move(name)));
+    renames_++;
     news_ = true;
+    follow_policy();
 }
 
-void Ward::stop() {
+void Ward::stop(Cause cause) {
+    stop_cause_ = job_ == Job::protect ? cause : stop_cause_;
     job_ = Job::only_recover;
     recoveries_ = 0;
     if (link_) {
@@ -352,16 +392,22 @@ void Ward::stop() {
 GuestStatus Ward::status() const {
     GuestStatus status{.name = name_.name,
                        .uuid = name_.uuid,
-                       .covered = settings_.policy.covers(name_.name, name_.uuid),
+                       .covered = covered_,
                        .policy_current = !is_behind(),
                        .state = protecting_ ? GuestState::whole : GuestState::unprotected,
                        .reason = reason_,
+                       .detached = coverage_.in_planned_gap(),
+                       .mode = coverage_.mode(),
+                       .apps = apps_,
                        .worker = worker_,
                        .restarts = restarts_,
                        .counters = protecting_ ? link_->vitals().counters : counters_,
                        .syslog_dropped = dropped_from_syslog(),
                        .processes = processes_};
     status.counters.alerts_dropped = dropped_from_file();
+    for (AppStatus& app : status.apps) {
+        app.matches = matches_.contains(app.name) ? matches_.at(app.name) : 0;
+    }
     tally_.add_to(status);
     const auto degrade = [&](bool holds, std::string reason) {
         if (holds && status.state == GuestState::whole) {
@@ -375,6 +421,7 @@ GuestStatus Ward::status() const {
     degrade(status.counters.alerts_dropped > drops_reported_ ||
                 status.syslog_dropped > syslog_drops_reported_,
             "its alerts are being lost");
+    degrade(apps_.empty(), "the policy has no app for it");
     degrade(is_behind(), "the policy has not reached it yet");
     return status;
 }

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "base/sockets.hpp"
+#include "daemon/guest_coverage.hpp"
 #include "daemon/output.hpp"
 #include "daemon/tally.hpp"
 #include "daemon/worker.hpp"
@@ -27,7 +28,10 @@ public:
     // Passes SIGUSR1 or SIGUSR2 on.
     void request(int signal);
     bool awaiting_reply() const;
-    void stop();
+    // For Cause::stop or Cause::policy.
+    void stop(Cause cause);
+    // Call when the policy has changed. If that no longer covers the guest, it is let go.
+    void follow_policy();
     // It has been detached on request, and starts no worker before resume().
     bool held_off() const { return held_off_; }
     void resume();
@@ -44,6 +48,9 @@ public:
     // Whether the policy has yet to reach the guest, and we are at work on that.
     bool is_behind() const;
     const GuestName& name() const { return name_; }
+    bool covered() const { return covered_; }
+    bool has_apps() const { return !apps_.empty(); }
+    bool protecting() const { return protecting_; }
 
     // It has no worker, and will start none.
     bool finished() const { return finished_; }
@@ -59,6 +66,9 @@ private:
     void on_attached();
     void on_exit(const DomainInfo* guest);
     void lose(const std::string& cause, Clock::time_point since, bool our_fault);
+    void let_go(Cause cause, const std::string& reason, Clock::time_point since);
+    void read_policy();
+    uint64_t generation() const { return settings_.generation + renames_; }
     void refuse(const std::string& reason);
     void raise(const Output::AlertSource& source, std::string line);
     void pass_policy_on();
@@ -78,17 +88,18 @@ private:
     bool hung_up_ = false;
     bool protecting_ = false;
     uint64_t generation_sent_ = 0;
+    uint64_t renames_ = 0; // Each may change the guest's part of the policy.
     uint64_t beats_ = 0;
     Clock::duration silent_for_{};
     Clock::time_point last_tick_ = Clock::now();
     std::optional<uint64_t> served_before_request_;
 
-    struct Gap {
-        Clock::time_point since;
-        std::string cause;
-        bool unless_booting = false;
-    };
-    std::optional<Gap> gap_;
+    GuestCoverage coverage_;
+    bool covered_ = true;
+    std::vector<AppStatus> apps_;
+    Hits matches_;
+    Cause stop_cause_ = Cause::stop;
+    bool expects_suspend_ = false;
     std::string reason_; // Why it is not protected.
     Clock::time_point next_attach_;
     Clock::time_point next_recovery_;
@@ -108,7 +119,9 @@ private:
     std::map<std::string, std::promise<Reply>> unanswered_;
     Output::Source log_ = Output::new_source();
     Output::AlertSource alerts_;
-    Output::AlertSource own_alerts_;  // A flood must not crowd these out.
+    Output::AlertSource own_alerts_; // A flood must not crowd these out.
+    Output::AlertSource notices_;    // Of losses. Such a notice is not itself counted as lost.
+    uint64_t notices_lost_ = 0;
     uint64_t dropped_by_workers_ = 0; // By those before the present one.
     uint64_t drops_reported_ = 0;
     uint64_t syslog_drops_reported_ = 0;

@@ -43,10 +43,11 @@ std::string answer(Session& session, const std::string& question) {
 
 class Worker {
 public:
-    Worker(Settings& settings, const DomainInfo& guest, Link& link)
+    Worker(Settings& settings, const DomainInfo& guest, const std::string& name, Link& link)
         : settings_(settings), link_(link), vitals_(link.vitals()),
-          domain_(host_, guest), name_{domain_.name(), domain_.uuid()},
+          domain_(host_, guest), name_{name, domain_.uuid()},
           alerts_([&link](const std::string& line) { return link.send(Link::Kind::alert, line); }) {
+        domain_.rename(name); // It must be the one that the supervisor has matched the policy with.
         domain_.progress = [this] { vitals_.beats++; };
     }
 
@@ -74,11 +75,12 @@ private:
     std::optional<Notices> notices_;
     GuestName name_;
     AlertLog alerts_;
-    Hits unsent_hits_;
+    RuleHits unsent_hits_;
     bool supervised_ = true;
     // A large policy takes a while to read, and vCPUs must not wait for that.
     std::future<Policy> next_policy_;
     uint64_t next_generation_ = 0;
+    std::string next_name_;
     WallTime expiry_checked_ = std::chrono::system_clock::now();
 };
 
@@ -227,7 +229,7 @@ std::optional<Phase> Worker::wait(Session* session) {
     if (Signals::means_stop(signal)) {
         return Phase::detached;
     }
-    if (signal != 0 && session != nullptr) {
+    if ((signal == SIGUSR1 || signal == SIGUSR2) && session != nullptr) {
         if (signal == SIGUSR2) {
             check_self(*session);
         }
@@ -242,6 +244,7 @@ void Worker::take_messages(Session* session) {
     supervised_ = link_.receive([&](Link::Kind kind, const std::string& text, std::string body) {
         if (kind == Link::Kind::policy) {
             next_generation_ = std::stoull(text);
+            next_name_ = text.substr(text.find(' ') + 1);
             next_policy_ = std::async(std::launch::async,
                                       [packed = std::move(body)] { return unpack_policy(packed); });
         } else if (session != nullptr && kind == Link::Kind::question) {
@@ -262,6 +265,7 @@ void Worker::follow_policy(Session* session) {
         return;
     }
     settings_.policy = next_policy_.get();
+    domain_.rename(name_.name = next_name_);
     if (session != nullptr) {
         session->reload(settings_.policy);
         publish(*session);
@@ -287,15 +291,10 @@ void Worker::notice_expiry(Session& session) {
 
 void Worker::publish(Session& session) {
     vitals_.counters = session.counters();
-    for (const auto& [id, count] : session.take_hits()) {
-        unsent_hits_[id] += count;
-    }
-    std::string lines;
-    for (const auto& [id, count] : unsent_hits_) {
-        lines += fmt::format("{} {}\n", id, count);
-    }
-    if (!lines.empty() && link_.send(Link::Kind::hits, lines)) {
-        unsent_hits_.clear();
+    add_hits(unsent_hits_.exceptions, session.take_hits());
+    add_hits(unsent_hits_.apps, session.take_matches());
+    if (!unsent_hits_.empty() && link_.send(Link::Kind::hits, {}, pack(unsent_hits_))) {
+        unsent_hits_ = {};
     }
 }
 
@@ -307,10 +306,11 @@ void Worker::check_self(Session& session) {
     spdlog::info("guest {}: the self-check found {} differences", domain_.name(), findings.size());
 }
 
-void work(Settings& settings, const DomainInfo& guest, Job job, Link& link) {
+void work(Settings& settings, const DomainInfo& guest, const std::string& name, Job job,
+          Link& link) {
     Vitals& vitals = link.vitals();
     try {
-        vitals.phase = Worker(settings, guest, link).run(job);
+        vitals.phase = Worker(settings, guest, name, link).run(job);
     } catch (const Detached& why) {
         vitals.give_reason(why.what());
         vitals.phase = Phase::held_off;
@@ -322,9 +322,9 @@ void work(Settings& settings, const DomainInfo& guest, Job job, Link& link) {
 
 } // namespace
 
-pid_t start_worker(Settings& settings, const DomainInfo& guest, Job job, Link& link) {
+pid_t start_worker(Settings& settings, const DomainInfo& guest, const std::string& name, Job job,
+                   Link& link) {
     const pid_t supervisor = getpid();
-    link.vitals().generation = settings.generation;
     const pid_t worker = fork();
     if (worker < 0) {
         throw Error("cannot start a worker: {}", std::strerror(errno));
@@ -340,7 +340,7 @@ pid_t start_worker(Settings& settings, const DomainInfo& guest, Job job, Link& l
     setsid(); // The terminal's signals are for the supervisor to pass on.
     const rlimit limit{memory_backstop, memory_backstop};
     setrlimit(RLIMIT_DATA, &limit);
-    work(settings, guest, getppid() == supervisor ? job : Job::only_recover, link);
+    work(settings, guest, name, getppid() == supervisor ? job : Job::only_recover, link);
     _exit(0); // What remains is the supervisor's, threads and all.
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/address.hpp"
+#include "facts/file_names.hpp"
 
 namespace vesper {
 
@@ -20,9 +21,13 @@ using SpaceId = Number<struct AddressSpace>;
 struct ProcessInfo {
     SpaceId space; // Zero for a kernel thread.
     uint32_t pid = 0;
-    std::string executable; // Empty if the guest has paged it out.
+    std::string executable; // A real path. Empty if the guest has paged it out.
     std::string started_as; // The path that was run, if that was a link or a script.
     uint32_t parent = 0;    // Its pid, if the profile tells.
+    FileNames program;      // The executable's other names.
+    FileNames script;       // Those of the script that it was started for, if any.
+    // Tells one start of a program from another. It lasts until the next exec, and forks share it.
+    uint64_t image = 0;
 };
 
 // A file that can be mapped.
@@ -31,7 +36,8 @@ struct File {
     uint64_t serial = 0; // Tells apart the files that have had one handle.
     uint64_t size = 0;
     uint64_t modified = 0;
-    bool laid_out = false; // Its pages are those of the loaded image, not of the file on disk.
+    bool written_last = false; // Nothing about it has changed since its contents did.
+    bool laid_out = false;     // Its pages are those of the loaded image, not of the file on disk.
 
     bool same_as(const File& other) const {
         return handle == other.handle && serial == other.serial;
@@ -49,6 +55,8 @@ struct Region {
     bool writable = false;
     bool written = false; // It has had pages of its own.
     bool grows = false;   // The kernel treats it as a stack.
+    bool for_tracing =
+        false; // The kernel runs copies of traced instructions here, and only it writes them.
     // Backing::file is a private mapping of an ordinary file.
     File file;
     uint64_t offset = 0;
@@ -78,12 +86,16 @@ struct Place {
     Va address;
     std::string module; // Empty if the address is in none.
     uint64_t offset = 0;
+    std::vector<std::string> other_paths; // Of that module's file.
     // Each name of the export at or before it or, in an import table, of the import.
     std::vector<std::string> symbols;
     uint64_t symbol_offset = 0;
     std::string code; // The first bytes there, if they are code.
     bool wide = true; // Whether that is 64-bit code.
 };
+
+// The bytes that an inline hook needs.
+constexpr uint64_t hook_size = 16;
 
 // Something that a protection may object to.
 struct Act {
@@ -103,6 +115,7 @@ struct Act {
     Memory memory = Memory::private_memory;
     Place target;
     uint64_t size = 0;   // Of a write. Zero if it is not known.
+    uint64_t count = 0;  // If not zero, it stands for this many acts, which `size` takes in.
     bool spills = false; // It also writes outside that module, or that kind of memory.
     std::optional<ProcessInfo> source;
     bool by_parent = false;

@@ -29,7 +29,11 @@ public:
 
     // Whether the agent could be told of a page.
     bool has_room_at(Va page) const {
-        return tables_.size() < table_limit || tables_.contains(table_of(page));
+        const bool room = tables_.size() < table_limit || tables_.contains(table_of(page));
+        if (!room) {
+            count_limit("generated_code_blocks");
+        }
+        return room;
     }
     // Its denial must already be in force, if it has one. With none, the agent may only take the
     // right to execute away.
@@ -59,8 +63,8 @@ public:
     }
 
 private:
-    // Each takes one of the agent's pages of marks, which modules need more.
-    static constexpr size_t table_limit = 8;
+    // Each takes one of the agent's pages of marks, and modules need their share of those.
+    static constexpr size_t table_limit = 128;
     static uint64_t table_of(Va page) { return page.value >> vesper_level_shift(2); }
 
     Mirror::Space& space_;

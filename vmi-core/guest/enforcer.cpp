@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/error.hpp"
 #include "protect/judge.hpp"
 
 namespace vesper {
@@ -18,15 +19,21 @@ Action Enforcer::decide(const App& app, const ProcessInfo& process, const Act& a
 
 Action Enforcer::enforce(const App& app, const ProcessInfo& process, const Act& act) {
     const Action action = decide(app, process, act);
-    if (action == Action::kill && std::ranges::find(doomed_, process.space) == doomed_.end()) {
-        doomed_.push_back(process.space);
+    if (action == Action::kill &&
+        std::ranges::find(doomed_, process.space, &ProcessInfo::space) == doomed_.end()) {
+        doomed_.push_back(process);
     }
     return action;
 }
 
 void Enforcer::finish(Event* event) {
-    for (const SpaceId space : std::exchange(doomed_, {})) {
-        system_.kill(event, space);
+    for (const ProcessInfo& process : std::exchange(doomed_, {})) {
+        try {
+            system_.kill(event, process.space);
+        } catch (const GuestFault& fault) {
+            gap(Cause::guest_fault, fmt::format("{} (pid {}) could not be killed: {}",
+                                                process.executable, process.pid, fault.what()));
+        }
     }
 }
 

@@ -23,6 +23,8 @@ public:
     void finish(Event* event);
 
     void gap(Cause cause, std::string_view reason) { alerts_.raise_gap(guest_, cause, reason); }
+    // Sums up the audited acts that have had no alert of their own.
+    void write_summaries() { alerts_.write_summaries(guest_); }
     void rename(std::string name) { guest_.name = std::move(name); }
     // Since this was last called.
     Hits take_hits() { return std::exchange(hits_, {}); }
@@ -31,7 +33,7 @@ private:
     System& system_;
     AlertLog& alerts_;
     GuestName guest_;
-    std::vector<SpaceId> doomed_;
+    std::vector<ProcessInfo> doomed_;
     Hits hits_;
 };
 

@@ -27,14 +27,7 @@ void Session::handle(Event& event) {
                   event.view, int(event.kind), event.registers.rip.value, int(event.attempted),
                   event.physical.value, event.linear.value_or(Va{}).value,
                   event.by_walker ? " by the walker" : "");
-    const auto despite_guest = [&](auto&& work) {
-        try {
-            work();
-        } catch (const GuestFault& fault) {
-            enforcer_.gap(Cause::guest_fault, fault.what());
-        }
-    };
-    despite_guest([&] {
+    try {
         if (event.kind == Event::Kind::access) {
             on_access(event);
         } else if (event.kind == Event::Kind::breakpoint) {
@@ -42,14 +35,16 @@ void Session::handle(Event& event) {
         } else if (event.kind == Event::Kind::call) {
             on_call(event);
         }
-    });
+    } catch (const GuestFault& fault) {
+        enforcer_.gap(Cause::guest_fault, fault.what());
+    }
     if (event.reply.drop_write) {
         dirty_logs_.miss_all(); // Xen's emulator sets dirty bits itself.
     }
     stepper_.settle(event);
     loan_.settle(event);
     mirror_.commit();
-    despite_guest([&] { enforcer_.finish(&event); });
+    enforcer_.finish(&event);
     settle_processes();
 }
 

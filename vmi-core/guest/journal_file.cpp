@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "guest/state_files.hpp"
 
 namespace vesper {
 namespace {
@@ -67,7 +68,7 @@ bool JournalFile::abandoned(const std::string& folder, const std::string& uuid, 
 }
 
 JournalFile::JournalFile(const std::string& folder, const std::string& uuid, uint32_t domain)
-    : path_(path_of(folder, uuid, domain)) {
+    : folder_(folder), uuid_(uuid), path_(path_of(folder, uuid, domain)) {
     check(mkdir(folder.c_str(), S_IRWXU) == 0 || errno == EEXIST, folder);
     file_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
     check(file_ >= 0, path_);
@@ -81,6 +82,9 @@ JournalFile::JournalFile(const std::string& folder, const std::string& uuid, uin
 
 JournalFile::~JournalFile() {
     if (journal_->clean()) {
+        if (const std::chrono::nanoseconds since(journal_->protected_at); since.count() != 0) {
+            save_gap(folder_, uuid_, {std::chrono::steady_clock::time_point(since)});
+        }
         unlink(path_.c_str());
     }
     munmap(journal_, sizeof(Journal));

@@ -14,6 +14,7 @@ inline std::string socket_in(const std::string& state) {
 }
 
 // One guest's journal, locked by this process. The file stays only if the guest is not yet clean.
+// When it goes, the time at which protection last held is saved as the start of a gap.
 class JournalFile {
 public:
     // Throws InUse if another process has it.
@@ -32,6 +33,8 @@ public:
     static bool abandoned(const std::string& folder, const std::string& uuid, uint32_t domain);
 
 private:
+    std::string folder_;
+    std::string uuid_;
     std::string path_;
     int file_ = -1;
     Journal* journal_ = nullptr;

@@ -2,6 +2,19 @@
 
 namespace vesper {
 
+std::span<const std::string> LoadedModule::paths() const {
+    const ModulePaths* known = own_paths ? own_paths.get() : module->last_paths.get();
+    return known != nullptr ? std::span(known->paths) : std::span<const std::string>();
+}
+
+void LoadedModule::locate(Place& place) const {
+    place.offset = place.address - base;
+    if (const auto all = paths(); !all.empty()) {
+        place.module = all[0];
+        place.other_paths.assign(all.begin() + 1, all.end());
+    }
+}
+
 Span Span::cut_to(Range part) const {
     part = part & range;
     return {part, kind, loaded, offset_of(part.begin)};

@@ -11,10 +11,17 @@ namespace vesper {
 struct LoadedModule {
     std::shared_ptr<Module> module;
     Va base;
+    std::shared_ptr<const ModulePaths> own_paths; // Null if they were paged out.
     bool sealed = false;      // The loader has made its import tables read-only.
     bool reprotected = false; // The process has since changed the protection of a marked page.
     bool predates = false; // It had pages of its own when we met it, and has not been opened since.
     bool reported = false; // That its file has changed.
+
+    // Empty if none is known.
+    std::span<const std::string> paths() const;
+    std::string path() const { return paths().empty() ? "" : paths()[0]; }
+    // Makes a place one in this module.
+    void locate(Place& place) const;
 };
 
 // Marked pages: a run of a loaded module's code, or its import tables.

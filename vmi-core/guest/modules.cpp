@@ -1,17 +1,27 @@
 #include "guest/modules.hpp"
 
+#include "base/text.hpp"
+#include "memory/virtual_memory.hpp"
+
 namespace vesper {
 namespace {
 
 // Modules that no process has loaded are kept until there are this many in all.
 constexpr size_t cache_limit = 512;
 constexpr uint64_t cost_of_guard = 40;
+constexpr uint64_t cost_of_digest = 512;
 
 bool is_loaded(const std::shared_ptr<Module>& module) {
     return module.use_count() > 1;
 }
 
 } // namespace
+
+// A write gives a file the present time, which could be the very one that was set in advance.
+bool Module::was_written(const File& now) const {
+    return now.modified == set_time ? set_in_future && now.written_last
+                                    : now.modified != file.modified;
+}
 
 Modules::Lookup Modules::find(const Region& region, Account& asker) {
     const File& file = region.file;
@@ -20,15 +30,12 @@ Modules::Lookup Modules::find(const Region& region, Account& asker) {
         auto& module = known->second;
         const bool same = module->file.same_as(file);
         const bool intact =
-            !module->changed && module->rewritten.empty() && module->file.modified == file.modified;
+            !module->changed && module->rewritten.empty() && !module->was_written(file);
         if (!intact) {
             check_users(*module);
         }
         module->last_used = ++clock_;
         if (same && is_loaded(module)) {
-            if (module->path.empty()) {
-                module->path = system_.path_of(region);
-            }
             return {module, std::nullopt};
         }
         // Once nobody has it loaded, a file that was written is simply a different library.
@@ -43,7 +50,6 @@ Modules::Lookup Modules::find(const Region& region, Account& asker) {
     }
     // A handle and serial can come round again, so the headers decide.
     if (kept != nullptr && (*kept)->image == image) {
-        (*kept)->path = system_.path_of(region);
         return {*kept, std::nullopt};
     }
     if (modules_.contains(file.handle)) {
@@ -58,7 +64,6 @@ Modules::Lookup Modules::find(const Region& region, Account& asker) {
     auto module = std::make_shared<Module>();
     module->charge = asker.take(Resource::modules);
     module->file = region.file;
-    module->path = system_.path_of(region);
     module->image = std::move(*image);
     module->last_used = ++clock_;
     if (module->charge) {
@@ -67,9 +72,30 @@ Modules::Lookup Modules::find(const Region& region, Account& asker) {
     return {module, std::nullopt};
 }
 
+std::shared_ptr<const ModulePaths> Modules::paths_of(Module& module, const Region& region,
+                                                     Account& asker) {
+    std::vector<std::string> paths = system_.paths_of(region);
+    if (paths.empty()) {
+        return nullptr;
+    }
+    // The module's own charge covers one set of paths.
+    if (module.last_paths.use_count() <= 1) {
+        module.last_paths = module.last_paths ? module.last_paths : std::make_shared<ModulePaths>();
+        module.last_paths->paths = std::move(paths);
+    } else if (module.last_paths->paths != paths) {
+        Charge charge = asker.take(Resource::modules);
+        if (!charge) {
+            return std::make_shared<ModulePaths>();
+        }
+        module.last_paths =
+            std::make_shared<ModulePaths>(ModulePaths{std::move(paths), std::move(charge)});
+    }
+    return module.last_paths;
+}
+
 void Modules::guard(Module& module, const File& now, Interval<uint64_t> pages, Account& asker) {
     asker.spend(pages.size());
-    module.changed = module.changed || now.modified != module.file.modified;
+    module.changed = module.changed || module.was_written(now);
 
     std::vector<uint64_t> stale;
     std::vector<System::FilePage> fresh;
@@ -88,6 +114,10 @@ void Modules::guard(Module& module, const File& now, Interval<uint64_t> pages, A
     }
     for (; guard != module.guards.end() && guard->first < pages.end; ++guard) {
         stale.push_back(guard->first);
+    }
+    for (size_t i = 0; i < stale.size() && asker.has_slack(); i++) {
+        asker.spend(cost_of_digest);
+        keep_digest(module, stale[i]);
     }
     Withdrawn withdrawn;
     for (const uint64_t page : stale) {
@@ -113,7 +143,10 @@ void Modules::guard_fresh(Module& module, std::span<const System::FilePage> page
     rights_.tighten();
     std::vector<bool> valid(guards.size());
     for (size_t i = 0; i < guards.size(); i++) {
-        valid[i] = system_.frame_of_page(module.file, pages[i].index) == pages[i].frame;
+        const auto [index, frame] = pages[i];
+        const bool trusted = !module.changed && !module.rewritten.contains(index);
+        valid[i] = system_.frame_of_page(module.file, index) == frame &&
+                   (trusted || digest_of(frame) == module.digests.at(index).sha256);
     }
     // Nothing below reads the guest, so no fault can come between releasing and announcing.
     Withdrawn withdrawn;
@@ -124,6 +157,8 @@ void Modules::guard_fresh(Module& module, std::span<const System::FilePage> page
                 release(*previous->module, previous->page, withdrawn);
             }
             release(module, index, withdrawn);
+            module.digests.erase(index);
+            module.rewritten.erase(index);
             module.guards[index] = std::move(guards[i]);
             frames_[frame] = {module.file.handle, index};
         }
@@ -151,6 +186,30 @@ void Modules::withdraw(Module& module, uint64_t page) {
     announce(withdrawn);
 }
 
+std::string Modules::digest_of(Gfn frame) const {
+    return sha256({reinterpret_cast<const char*>(page_at(memory_, frame).data()), page_size});
+}
+
+// To hash all code as it is guarded would be too slow. A guarded frame keeps its bytes, even once
+// the guest has freed it, so this can wait until the guard goes.
+void Modules::keep_digest(Module& module, uint64_t page) {
+    Module::Guard& guard = module.guards.at(page);
+    if (guard.charge && memory_.find(guard.frame()) != nullptr) {
+        module.digests[page] = {digest_of(guard.frame()), std::move(guard.charge)};
+    }
+}
+
+void Modules::guard_if_unchanged(Module& module, uint64_t page, Account& asker) {
+    const bool suspect = module.changed || module.rewritten.contains(page);
+    const auto frame = suspect && module.digests.contains(page) && !module.guards.contains(page) &&
+                               asker.may_work(cost_of_digest)
+                           ? system_.frame_of_page(module.file, page)
+                           : std::nullopt;
+    if (frame && memory_.is_ram(*frame)) {
+        guard_fresh(module, std::array{System::FilePage{page, *frame}}, asker);
+    }
+}
+
 // Modules that nobody has loaded go before anyone is refused.
 void Modules::make_room(Account& asker, Resource resource, uint64_t amount) {
     if (!asker.has_room(resource, amount)) {
@@ -173,6 +232,19 @@ void Modules::distrust(const File& file) {
     }
 }
 
+bool Modules::retime(const File& file, uint64_t modified, bool in_future) {
+    const auto known = modules_.find(file.handle);
+    if (known == modules_.end()) {
+        return false;
+    }
+    Module& module = *known->second;
+    module.changed = module.changed || module.was_written(file);
+    module.file.modified = file.modified; // It has this one until the call is over.
+    module.set_time = modified;
+    module.set_in_future = in_future;
+    return true;
+}
+
 std::optional<Modules::Owner> Modules::owner_of(Gfn frame) const {
     const auto found = frames_.find(frame);
     if (found == frames_.end()) {
@@ -185,6 +257,7 @@ void Modules::forget(uint64_t handle) {
     const auto entry = modules_.extract(handle);
     Module& module = *entry.mapped();
     module.changed = true; // A process that has not noticed it go must guard nothing more of it.
+    module.digests.clear();
     Withdrawn withdrawn;
     while (!module.guards.empty()) {
         release(module, module.guards.begin()->first, withdrawn);
@@ -200,6 +273,7 @@ void Modules::trim() {
             return std::pair(is_loaded(entry.second), entry.second->last_used);
         });
         if (!is_loaded(oldest->second)) {
+            count_limit("module_cache");
             forget(oldest->first);
         }
     }

@@ -12,6 +12,12 @@
 
 namespace vesper {
 
+// The real paths of a module's file when some process loaded it, with the one that it used first.
+struct ModulePaths {
+    std::vector<std::string> paths;
+    Charge charge;
+};
+
 // An executable file. Its code pages are known by their number in the file.
 struct Module {
     struct Guard : Rights::Hold {
@@ -20,13 +26,25 @@ struct Module {
 
     Charge charge; // Empty if there was no room for it, and then it must not be guarded.
     File file;
-    std::string path;
+    std::shared_ptr<ModulePaths> last_paths; // Most processes have the same, and share them.
     Image image;
-    std::map<uint64_t, Guard> guards;     // Resident, unchanged, and write-protected.
-    std::map<uint64_t, Charge> rewritten; // Each keeps its guard's charge.
+    std::map<uint64_t, Guard> guards; // Resident, unchanged, and write-protected.
+    // Of pages that have lost their guards, so that we know them if they come back unchanged.
+    struct Digest {
+        std::string sha256;
+        Charge charge; // The guard's.
+    };
+    std::map<uint64_t, Digest> digests;
+    std::set<uint64_t> rewritten; // Each has a digest.
     // The file was written somewhere, so pages that we were not guarding can no longer be trusted.
     bool changed = false;
+    // A modification time that was set by hand, with no write.
+    std::optional<uint64_t> set_time;
+    bool set_in_future = false;
     uint64_t last_used = 0;
+
+    // Whether the file has been written since we met it, to judge by its times.
+    bool was_written(const File& now) const;
 };
 
 // The modules of all protected processes. Their code stays guarded between runs, which is what
@@ -49,12 +67,23 @@ public:
     // The module that a private file mapping is of, if it is of one.
     Lookup find(const Region& region, Account& asker);
 
+    // Null if they cannot be read now.
+    std::shared_ptr<const ModulePaths> paths_of(Module& module, const Region& region,
+                                                Account& asker);
+
     // Brings the guards on these pages up to date. `now` is the module's file, just read. Pages
     // that the asker has no room for, or after the first `guard_batch` no time for, are left out.
     static constexpr uint64_t guard_batch = 256;
     void guard(Module& module, const File& now, Interval<uint64_t> pages, Account& asker);
     void withdraw(Module& module, uint64_t page);
+    // Call before a guarded page's frame is written.
+    void keep_digest(Module& module, uint64_t page);
+    // Guards a page of a file that was written, if it holds the bytes that it did before.
+    void guard_if_unchanged(Module& module, uint64_t page, Account& asker);
+
+    // As Activity::changing() and retiming().
     void distrust(const File& file);
+    bool retime(const File& file, uint64_t modified, bool in_future);
 
     struct Owner {
         std::shared_ptr<Module> module;
@@ -72,6 +101,7 @@ private:
     void release(Module& module, uint64_t page, Withdrawn& withdrawn);
     void announce(const Withdrawn& withdrawn) const;
     void guard_fresh(Module& module, std::span<const System::FilePage> pages, Account& asker);
+    std::string digest_of(Gfn frame) const;
     void make_room(Account& asker, Resource resource, uint64_t amount);
     void forget(uint64_t handle);
     void trim();

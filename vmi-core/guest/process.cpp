@@ -1,6 +1,7 @@
 #include "guest/process.hpp"
 
 #include "memory/virtual_memory.hpp"
+#include "protect/judge.hpp"
 #include "trap/faults.hpp"
 
 namespace vesper {
@@ -57,7 +58,6 @@ void Process::start_as_fork_of(const Process& parent) {
         }
     }
     exposed_ = parent.exposed_;
-    info_.started_as = parent.info_.started_as;
     for (const Span& span : marks_.within(user_range)) {
         // Another thread may have finished loading a library since the memory was copied.
         if (span.kind == Memory::import_table && !span.loaded->reprotected &&
@@ -101,16 +101,27 @@ void Process::keep_dirty_log(std::unique_ptr<DirtyLog> log) {
 }
 
 void Process::forget_verdicts() {
+    forget_exceptions(user_range);
     if (std::exchange(let_run_, false)) {
         space_.revisit(user_range);
     }
+}
+
+void Process::forget_exceptions(Range range) {
+    excepted_.erase(excepted_.lower_bound(range.begin), excepted_.lower_bound(range.end));
+    excepted_charge_.set(excepted_.size());
+}
+
+bool Process::is_excepted(Va page, Gfn frame) const {
+    const auto found = excepted_.find(page);
+    return found != excepted_.end() && found->second == frame;
 }
 
 bool Process::is_loading(const Event& event, const Span& span, Va address) const {
     const auto writer = event.user_mode ? marks_.at(event.registers.rip) : std::nullopt;
     return guest_.system.is_loading(event, info_.space, span.loaded->module->file,
                                     span.loaded->base, address,
-                                    writer ? writer->loaded->module->path : "");
+                                    writer ? writer->loaded->path() : "");
 }
 
 std::optional<Act> Process::write_to_marks(const Event& event, Range range) {
@@ -146,6 +157,11 @@ bool Process::on_execute(Event& event) {
     // was mapped, and may be now.
     const auto region = region_at(page);
     const bool may_be_code = region && region->backing == Region::Backing::file;
+    // Not as soon as the page is mapped: the write that took its guard may have yet to be made.
+    if (const auto span = marks_.at(page); span && may_be_code && span->is_mapped_by(*region)) {
+        guest_.modules.guard_if_unchanged(*span->loaded->module, span->page_in_file(page),
+                                          *account_);
+    }
     if (may_be_code && admit(page, event.frame(), true)) {
         denied_.drop(page_range(page));
         retries_ = 0;
@@ -155,7 +171,9 @@ bool Process::on_execute(Event& event) {
         (!region || (may_be_code && !marks_.at(page) && fetch_header(event, *region)))) {
         return true;
     }
-    retries_ = 0;
+    if (std::exchange(retries_, 0) >= retry_limit) {
+        count_limit("fetch_retries");
+    }
 
     const auto span = marks_.at(page);
     Act act = span ? act_on(*span, address, Act::Kind::execute) : Act{};
@@ -168,6 +186,10 @@ bool Process::on_execute(Event& event) {
         (content == contents_.end() || !content->second.refused)) {
         let_run_ = true;
         denied_.drop(page_range(page));
+        if (judge(*app_, act).exemption != nullptr &&
+            (excepted_.contains(page) || excepted_charge_.grow(1))) {
+            excepted_[page] = event.frame();
+        }
         if (can_tell_agent_of(page)) {
             denied_.tell_agent(page);
             count_marks();
@@ -213,6 +235,9 @@ bool Process::page_in(Event& event, const File& file, uint64_t offset) {
 Memory Process::kind_of(const Event& event, Va address, const std::optional<Region>& region) const {
     if (!region) {
         return Memory::shared_memory; // It is being unmapped. Assume the worst.
+    }
+    if (region->for_tracing) {
+        return Memory::module_code; // Whether a probe may be placed at all is for `hooks` to say.
     }
     const bool own_frame = region->backing == Region::Backing::anonymous ||
                            guest_.system.ownership(event.frame()) != System::Ownership::not_private;

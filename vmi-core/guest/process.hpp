@@ -77,6 +77,8 @@ public:
     const ModuleMap& marks() const { return marks_; }
     const PageHolds& denied() const { return denied_.holds(); }
     const PageHolds& copies() const { return copies_; }
+    // Whether an exception has let this frame run at this page.
+    bool is_excepted(Va page, Gfn frame) const;
 
     // Whether the module is still loaded. This may find that it is not.
     bool has_loaded(const Module& module);
@@ -110,7 +112,10 @@ private:
 
     // process_pages.cpp
     void mapped(const Mirror::Leaf& leaf) override;
-    void unmapped(Range range) override { denied_.drop(range); }
+    void unmapped(Range range) override {
+        denied_.drop(range);
+        forget_exceptions(range);
+    }
     bool admit(Va page, Gfn frame, bool executable);
     void admit_overlay(const Span& span, const Region& region, Va page);
     void guard_around(const Span& span, const Region& region, Va page);
@@ -134,6 +139,7 @@ private:
     std::vector<std::string> loaded_modules() const;
 
     // process.cpp
+    void forget_exceptions(Range range);
     bool is_loading(const Event& event, const Span& span, Va address) const;
     Memory kind_of(const Event& event, Va address, const std::optional<Region>& region) const;
     bool fetch_header(Event& event, const Region& region);
@@ -154,6 +160,8 @@ private:
     // Against writes. Kept while the page is unmapped, until the frame is reused.
     PageHolds copies_;
     Denials denied_{space_, Charge(account_, Resource::denied)};
+    std::map<Va, Gfn> excepted_;
+    Charge excepted_charge_{account_, Resource::denied};
     bool exposed_ = false;
     bool let_run_ = false; // A verdict has let some page run.
     unsigned retries_ = 0;

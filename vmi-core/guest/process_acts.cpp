@@ -44,8 +44,7 @@ Place Process::place_of(Va address) const {
     const auto span = marks_.at(address);
     const auto region = span ? region_at(address) : std::nullopt;
     if (region && span->kind == Memory::module_code && span->is_mapped_by(*region)) {
-        place.module = span->loaded->module->path;
-        place.offset = address - span->loaded->base;
+        span->loaded->locate(place);
     }
     return place;
 }
@@ -54,10 +53,8 @@ Act Process::act_on(const Span& span, Va address, Act::Kind kind) const {
     const Module& module = *span.loaded->module;
     Act act{.kind = kind, .memory = span.kind};
     Place& target = act.target;
-    target = {.address = address,
-              .module = module.path,
-              .offset = address - span.loaded->base,
-              .wide = module.image.wide};
+    target = {.address = address, .wide = module.image.wide};
+    span.loaded->locate(target);
     account_->spend(cost_of_alert);
     if (!account_->has_slack()) {
         return act; // A module may have any number of exports.
@@ -111,8 +108,10 @@ void Process::name_store(Act& act, const Event& event) const {
 std::vector<std::string> Process::loaded_modules() const {
     std::set<std::string> paths;
     for (const Span& span : counted(marks_.within(user_range))) {
-        if (paths.size() < suspect_limit) {
-            paths.insert(span.loaded->module->path);
+        for (const std::string& path : span.loaded->paths()) {
+            if (paths.size() < suspect_limit) {
+                paths.insert(path);
+            }
         }
     }
     return {paths.begin(), paths.end()};

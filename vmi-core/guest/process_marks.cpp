@@ -99,6 +99,9 @@ void Process::mark_module(const Region& region, Loader loader) {
         if (!has_room_for(range)) {
             return;
         }
+        if (!loaded->own_paths) {
+            loaded->own_paths = guest_.modules.paths_of(*module, region, *account_);
+        }
         guest_.modules.guard(*module, region.file, {part.begin / page_size, part.end / page_size},
                              *account_);
         add_span({range, Memory::module_code, loaded, part.begin});

@@ -135,8 +135,7 @@ bool Process::is_unguarded_code(const Region& region, Va page, Gfn frame) {
     const uint64_t offset = region.offset_of(page);
     const auto holds_page = [&](const Segment& code) { return offset - code.offset < code.size; };
     return module && std::ranges::any_of(module->image.code, holds_page) && !module->changed &&
-           module->file.modified == region.file.modified &&
-           !module->rewritten.contains(offset / page_size) &&
+           !module->was_written(region.file) && !module->rewritten.contains(offset / page_size) &&
            guest_.system.frame_of_page(region.file, offset / page_size) == frame;
 }
 
@@ -209,7 +208,8 @@ const Page* Process::original_of(const Span& span, Va page) const {
 }
 
 // Each run of changed bytes is an act like `whole`, since an exception may cover only some. The
-// first that is not allowed decides. If none has changed, the page itself is the act.
+// first that is stopped decides, and an audit sees them all. If none has changed, the page itself
+// is the act.
 Action Process::judge_changes(const Act& whole, const Span& span, const Page& actual,
                               const Page& expected) {
     const auto next = [&](size_t from, bool changed) {
@@ -219,7 +219,8 @@ Action Process::judge_changes(const Act& whole, const Span& span, const Page& ac
         return from;
     };
     size_t runs = 0;
-    for (size_t start = next(0, true) % page_size; start < page_size;) {
+    Action harshest = Action::allow;
+    for (size_t start = next(0, true) % page_size; start < page_size && harshest < Action::block;) {
         const size_t end = ++runs < run_limit ? next(start, false) : page_size;
         Act act = act_on(span, whole.target.address + start, Act::Kind::replace_page);
         if (span.kind == Memory::module_code) {
@@ -229,13 +230,10 @@ Action Process::judge_changes(const Act& whole, const Span& span, const Page& ac
         act.size = whole.spills ? 0 : end - start;
         act.suspects = whole.suspects;
         act.can_be_dropped = whole.can_be_dropped;
-        if (const Action action = guest_.enforcer.enforce(*app_, info_, act);
-            action != Action::allow) {
-            return action;
-        }
+        harshest = std::max(harshest, guest_.enforcer.enforce(*app_, info_, act));
         start = next(end, true);
     }
-    return Action::allow;
+    return harshest;
 }
 
 // A frame of the process's own has appeared, by copy-on-write, swap, migration or worse. It was

@@ -13,15 +13,17 @@ constexpr size_t unprotected_limit = 1 << 16; // Any more are reported but not c
 } // namespace
 
 Processes::Processes(const Process::Services& services, Policy policy, Counters& counters,
-                     const Limits& limits)
-    : guest_(services), policy_(std::move(policy)), counters_(counters),
-      budget_(std::make_shared<Budget>(services.memory, limits)) {
+                     std::string identity_file, const Limits& limits)
+    : guest_(services), policy_(std::move(policy)),
+      identities_(services.system, services.enforcer, std::move(identity_file)),
+      counters_(counters), budget_(std::make_shared<Budget>(services.memory, limits)) {
     guest_.modules.on_withdraw = [this](const Module& module, Interval<uint64_t> pages) {
         for (const auto& [space, process] : processes_) {
             process->on_withdraw(module, pages);
         }
     };
     guest_.modules.check_users = [this](const Module& module) { users_of(module); };
+    identities_.set_policy(policy_);
 }
 
 std::vector<Process*> Processes::users_of(const Module& module) {
@@ -81,14 +83,8 @@ void Processes::adopt(const ProcessInfo& info, const App* app,
     }
 }
 
-void Processes::adopt(const ProcessInfo& info, Process::Loader loader) {
-    if (info.executable.empty()) {
-        guest_.enforcer.gap(Cause::identity,
-                            fmt::format("the path of pid {} is paged out, so the policy cannot be "
-                                        "applied to it; restart it if it should be protected",
-                                        info.pid));
-    }
-    adopt(info, policy_.app_for(info), [&](Process& process) { process.start(loader); });
+void Processes::adopt(const ProcessInfo& info, const App* app, Process::Loader loader) {
+    adopt(info, app, [&](Process& process) { process.start(loader); });
 }
 
 void Processes::do_without(SpaceId space) {
@@ -112,25 +108,51 @@ void Processes::end_turn(const std::function<void()>& progress) {
 }
 
 void Processes::adopt_running(const std::function<void()>& progress) {
-    for (const ProcessInfo& process : guest_.system.processes()) {
-        if (!processes_.contains(process.space)) {
-            adopt(process, Process::Loader::done);
+    std::vector<ProcessInfo> running = guest_.system.processes();
+    for (ProcessInfo& process : running) {
+        if (!processes_.contains(process.space) && !unprotected_.contains(process.space)) {
+            const App* app = identities_.of_running(process);
+            adopt(process, app, Process::Loader::done);
             end_turn(progress);
         }
     }
+    identities_.prune(running);
+}
+
+void Processes::review(const std::function<void()>& progress) {
+    std::vector<ProcessInfo> running = guest_.system.processes();
+    for (ProcessInfo& process : running) {
+        const bool known =
+            processes_.contains(process.space) || unprotected_.contains(process.space);
+        if (const App* app = known ? nullptr : identities_.of_overlooked(process)) {
+            guest_.enforcer.gap(
+                Cause::identity,
+                fmt::format("{} (pid {}) was not protected until now, when the guest showed that a "
+                            "path of the app {:?} is a link to it",
+                            process.executable, process.pid, app->name));
+            adopt(process, app, Process::Loader::done);
+        }
+        end_turn(progress);
+    }
+    identities_.prune(running);
 }
 
 void Processes::reload(Policy policy, const std::function<void()>& progress) {
     const Policy old = std::exchange(policy_, std::move(policy));
+    identities_.set_policy(policy_);
     // First, so that none is left with the old rules if the guest's memory fails us.
-    std::vector<ProcessInfo> leaving;
+    std::vector<std::pair<ProcessInfo, const App*>> leaving;
     for (const auto& [space, process] : processes_) {
-        if (const App* app = policy_.app_for(process->info());
-            app == nullptr || !process->follow(*app)) {
-            leaving.push_back(process->info());
+        ProcessInfo info = process->info();
+        const std::string& old_name = process->app().name;
+        const App* app = identities_.look_up(info);
+        if (app == nullptr || !process->follow(*app)) {
+            leaving.emplace_back(std::move(info), app);
+        } else if (app->name != old_name) {
+            matches_[app->name]++;
         }
     }
-    for (const ProcessInfo& process : leaving) {
+    for (const auto& [process, app] : leaving) {
         ended(process.space);
     }
     unprotected_.clear();
@@ -139,9 +161,8 @@ void Processes::reload(Policy policy, const std::function<void()>& progress) {
         process->forget_verdicts();
         end_turn(progress);
     }
-    // What a process was started as may have been paged out since, so we go by our own record.
-    for (const ProcessInfo& process : leaving) {
-        adopt(process, Process::Loader::done);
+    for (const auto& [process, app] : leaving) {
+        adopt(process, app, Process::Loader::done);
         end_turn(progress);
     }
     adopt_running(progress);
@@ -155,12 +176,17 @@ void Processes::clear() {
 }
 
 void Processes::started(const ProcessInfo& process) {
-    adopt(process, Process::Loader::at_work);
+    ProcessInfo info = process;
+    const App* app = identities_.of_new(info);
+    adopt(info, app, Process::Loader::at_work);
 }
 
 void Processes::forked(SpaceId parent, const ProcessInfo& child) {
     if (const Process* process = parent != child.space ? find(parent) : nullptr) {
-        adopt(child, &process->app(), [&](Process& fork) { fork.start_as_fork_of(*process); });
+        ProcessInfo info = process->info();
+        std::tie(info.space, info.pid, info.parent) =
+            std::tie(child.space, child.pid, child.parent);
+        adopt(info, &process->app(), [&](Process& fork) { fork.start_as_fork_of(*process); });
     }
 }
 
@@ -170,6 +196,7 @@ void Processes::ended(SpaceId space) {
         for (const Gfn root : entry.mapped()->roots()) {
             by_root_.erase(root);
         }
+        guest_.enforcer.write_summaries();
     }
 }
 
@@ -222,8 +249,8 @@ Action Processes::decide_remote(const Event& event, SpaceId target, Act act) {
         return Action::allow;
     }
     const Process* process = find(target);
-    const ProcessInfo info = process != nullptr ? process->info() : guest_.system.describe(target);
-    const App* app = process != nullptr ? &process->app() : policy_.app_for(info);
+    ProcessInfo info = process != nullptr ? process->info() : guest_.system.describe(target);
+    const App* app = process != nullptr ? &process->app() : identities_.look_up(info);
     if (app == nullptr) {
         return Action::allow;
     }
@@ -281,10 +308,13 @@ Action Processes::on_module_write(const Event& event, const Modules::Owner& owne
         if (owner.page * page_size + event.physical.value % page_size >= module.file.size) {
             return Action::audit; // Writeback clears what lies past the end of a file.
         }
-        module.rewritten[owner.page] = std::move(module.guards.at(owner.page).charge);
+        module.rewritten.insert(owner.page);
         for (Process* process : users) {
             process->on_file_write(module, owner.page, event);
         }
+    }
+    if (!users.empty()) {
+        guest_.modules.keep_digest(module, owner.page);
     }
     guest_.modules.withdraw(module, owner.page);
     return Action::allow;

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "guest/identities.hpp"
 #include "guest/process.hpp"
 #include "report/counters.hpp"
 
@@ -10,12 +11,17 @@ namespace vesper {
 // The protected processes of one guest, kept in step with what its kernel does.
 class Processes final : public Activity {
 public:
+    // `identity_file` is as for Identities.
     Processes(const Process::Services& services, Policy policy, Counters& counters,
-              const Limits& limits = {});
+              std::string identity_file, const Limits& limits = {});
     Processes(const Processes&) = delete;
     Processes& operator=(const Processes&) = delete;
 
     void adopt_running(const std::function<void()>& progress);
+    // Call about once a second. If it returns true, pause the guest and call review().
+    bool tick() { return identities_.tick(); }
+    // Protects the processes that the policy has turned out to name.
+    void review(const std::function<void()>& progress);
     // Puts every running process under a new policy. The guest must be paused.
     void reload(Policy policy, const std::function<void()>& progress);
     const Policy& policy() const { return policy_; }
@@ -46,7 +52,10 @@ public:
     void making_executable(SpaceId space, Range range) override;
     void mapping_code(SpaceId space, const Region& region) override;
     void reprotecting(SpaceId space, Range range, bool writable) override;
-    void retiming(const File& file) override { guest_.modules.distrust(file); }
+    bool retiming(const File& file, uint64_t modified, bool in_future) override {
+        return guest_.modules.retime(file, modified, in_future);
+    }
+    void changing(const File& file) override { guest_.modules.distrust(file); }
     Action writing(const Event& event, SpaceId target, Range range) override;
     Action intruding(const Event& event, SpaceId target, Act::Kind kind) override;
 
@@ -56,7 +65,7 @@ public:
 private:
     Process* find(SpaceId space) const;
     void adopt(const ProcessInfo& info, const App* app, const std::function<void(Process&)>& start);
-    void adopt(const ProcessInfo& info, Process::Loader loader);
+    void adopt(const ProcessInfo& info, const App* app, Process::Loader loader);
     void end_turn(const std::function<void()>& progress);
     void do_without(SpaceId space);
     void index_roots(Process& process);
@@ -66,6 +75,7 @@ private:
 
     Process::Services guest_;
     Policy policy_; // The guest's own part.
+    Identities identities_;
     Counters& counters_;
     Hits matches_;
     std::shared_ptr<Budget> budget_;

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "guest/drain.hpp"
 #include "guest/journal_file.hpp"
+#include "guest/state_files.hpp"
 #include "memory/patches.hpp"
 #include "trap/debts.hpp"
 #include "trap/faults.hpp"
@@ -132,14 +133,17 @@ void sweep_journals(const Host& host, const std::string& folder) {
             files.insert(entry.path());
         }
     }
+    std::set<std::string> uuids;
     for (const DomainInfo& guest : host.guests()) {
         if (!guest.dying) {
+            uuids.insert(guest.uuid);
             files.erase(JournalFile::path_of(folder, guest.uuid, guest.id));
         }
     }
     for (const auto& file : files) {
         std::filesystem::remove(file, ignored);
     }
+    sweep_state_files(folder, uuids);
 }
 
 } // namespace vesper

@@ -9,7 +9,7 @@ namespace vesper {
 // moment meanwhile.
 void recover(const Domain& domain, GuestMemory& memory);
 
-// Deletes the journals of domains that have gone.
+// Deletes the journals and other state files of domains that have gone.
 void sweep_journals(const Host& host, const std::string& folder);
 
 } // namespace vesper

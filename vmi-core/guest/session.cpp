@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "guest/drain.hpp"
+#include "guest/state_files.hpp"
 
 namespace vesper {
 namespace {
@@ -45,7 +46,7 @@ Lease::MakeView hidden_view(Altp2m& altp2m) {
 } // namespace
 
 Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy,
-                 Profiles& profiles, AlertLog& alerts, bool use_agent, const std::string& /*state*/)
+                 Profiles& profiles, AlertLog& alerts, bool use_agent, const std::string& state)
     : domain_(domain), alerts_(alerts), memory_(memory), pause_(std::in_place, domain),
       system_(find_system_in(domain, profiles, memory_)), monitor_(domain),
       annex_(unless_detached(domain), memory_), altp2m_(domain),
@@ -72,7 +73,8 @@ Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy
       auditor_(domain, altp2m_, memory_, enforcer_, counters_),
       modules_(*system_, memory_, rights_), dirty_logs_(memory_, rights_, filter_of(agent_)),
       processes_({*system_, memory_, rights_, mirror_, modules_, enforcer_},
-                 policy.for_guest(domain.name(), domain.uuid()), counters_) {
+                 policy.for_guest(domain.name(), domain.uuid()), counters_,
+                 identity_path(state, domain.uuid())) {
     if (agent_ && !system_->needs_driver()) {
         open_gate(Va{});
     }
@@ -134,6 +136,15 @@ void Session::audit() {
     auditor_.tick();
     audit_gate();
     regain_huge_pages();
+    if (processes_.tick()) {
+        const Domain::Pause pause(domain_);
+        try {
+            processes_.review(domain_.progress);
+        } catch (const GuestFault& fault) {
+            enforcer_.gap(Cause::guest_fault, fault.what());
+        }
+        settle();
+    }
     if (sampling_ && std::chrono::steady_clock::now() > sampling_->until) {
         sampling_.reset();
     }

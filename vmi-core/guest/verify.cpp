@@ -23,19 +23,19 @@ bool is_private(const System& system, const Region& region, Gfn frame) {
            system.ownership(frame) != System::Ownership::not_private;
 }
 
-// A verdict that allows leaves no record, so this asks whether there could have been one.
+// Only an exception's verdict leaves a record. Of the rest, this asks whether there could have been
+// one.
 bool may_run(const System& system, const Process& process, Va page, Gfn frame) {
     const App& app = process.app();
-    const auto is_for_exploits = [](const auto& one) {
-        return one->protection == Protection::exploit;
-    };
-    if (app.action(Protection::exploit) < Action::block ||
-        std::ranges::any_of(app.exemptions, is_for_exploits)) {
+    if (app.action(Protection::exploit) < Action::block || process.is_excepted(page, frame)) {
         return true;
     }
     const auto region = region_at(system, process, page);
     if (!region) {
         return app.jit; // It is being unmapped.
+    }
+    if (region->for_tracing) {
+        return true;
     }
     if (!is_private(system, *region, frame)) {
         return region->file.laid_out && region->offset_of(page) >= region->file.size;

@@ -1,6 +1,7 @@
 #include <cstring>
 #include <elf.h>
 
+#include "base/limits.hpp"
 #include "image/formats.hpp"
 
 namespace vesper {
@@ -11,7 +12,11 @@ std::optional<Image> read_class(const ImageFile& file) {
     const auto header = file.get<Header>(0);
     if (!header || (header->e_type != ET_EXEC && header->e_type != ET_DYN) ||
         (header->e_machine != EM_X86_64 && header->e_machine != EM_386) ||
-        header->e_phentsize != sizeof(ProgramHeader) || header->e_phnum > header_limit) {
+        header->e_phentsize != sizeof(ProgramHeader)) {
+        return std::nullopt;
+    }
+    if (header->e_phnum > header_limit) {
+        count_limit("module_code");
         return std::nullopt;
     }
     Image image{.wide = header->e_machine == EM_X86_64};

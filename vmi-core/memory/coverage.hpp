@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/address.hpp"
+#include "base/limits.hpp"
 #include "vesper/paging.h"
 
 namespace vesper {
@@ -39,7 +40,11 @@ public:
         if (next != ranges_.end() && next->second <= range.begin && range.end <= next->first) {
             return {};
         }
-        if (ranges_.size() == range_limit || range == user_range) {
+        if (ranges_.size() == range_limit) {
+            count_limit("watched_ranges");
+            range = user_range;
+        }
+        if (range == user_range) {
             *this = {};
             return user_range;
         }

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/json_shape.hpp"
 
 namespace vesper {
 namespace {
@@ -13,7 +14,8 @@ using Json = nlohmann::json;
 
 constexpr size_t file_limit = size_t{256} << 20;
 constexpr int x64_machine_type = 0x8664;
-constexpr int nesting_limit = 64;
+constexpr size_t nesting_limit = 64;
+constexpr size_t value_limit = 10'000'000; // A whole Linux kernel has a quarter of that.
 constexpr uint64_t largest_type = 1 << 24;
 
 // Null if any step of the path is absent.
@@ -28,19 +30,6 @@ const Json& at(const Json& json, std::initializer_list<std::string_view> path) {
         here = &*next;
     }
     return *here;
-}
-
-// Copying a value recurses, so its depth must be known first.
-// NOLINTNEXTLINE(misc-no-recursion): bounded by `depth`.
-bool nested_beyond(const Json& json, int depth) {
-    if (json.is_structured()) {
-        for (const Json& inner : json) {
-            if (depth == 0 || nested_beyond(inner, depth - 1)) {
-                return true;
-            }
-        }
-    }
-    return false;
 }
 
 std::optional<uint64_t> small_number(const Json& json) {
@@ -102,11 +91,24 @@ struct Profile::Data {
 
 Profile Profile::load(const std::string& path) {
     const std::string content = read_file(path, file_limit);
-    return {path.ends_with(".xz") ? unpack_xz(content, path, file_limit) : content, path};
+    if (content.starts_with("\xfd"
+                            "7zXZ")) {
+        return {unpack_xz(content, path, file_limit), path};
+    }
+    return {content.starts_with("\x1f\x8b") ? unpack_gzip(content, path, file_limit) : content,
+            path};
 }
 
 Profile::Profile(std::string_view text, std::string origin)
     : data_(std::make_unique<Data>()), origin_(std::move(origin)) {
+    const JsonShape shape(text);
+    if (shape.depth > nesting_limit) {
+        throw Error("{}: nested more than {} deep, which no ISF is", origin_, nesting_limit);
+    }
+    if (shape.values > value_limit) {
+        throw Error("{}: it has more than the limit of {} values, which no ISF has", origin_,
+                    value_limit);
+    }
     try {
         data_->all = Json::parse(text);
     } catch (const Json::parse_error& error) {
@@ -116,11 +118,13 @@ Profile::Profile(std::string_view text, std::string origin)
         throw Error("{}: it holds a number too large to read; generate the profile again", origin_);
     }
     const Json& all = data_->all;
-    if (nested_beyond(all, nesting_limit)) {
-        throw Error("{}: nested more than {} deep, which no ISF is", origin_, nesting_limit);
-    }
     if (!at(all, {"symbols"}).is_object() || !at(all, {"user_types"}).is_object()) {
         throw Error("{}: it has no \"symbols\" and \"user_types\"; give a Volatility 3 ISF profile",
+                    origin_);
+    }
+    if (at(all, {"user_types"}).empty() && at(all, {"base_types", "pointer"}).is_null()) {
+        throw Error("{}: it has symbols but no types, as when it is made from System.map alone; "
+                    "make it from the kernel's debug package",
                     origin_);
     }
     const Json& machine = at(all, {"metadata", "windows", "pdb", "machine_type"});
@@ -200,6 +204,15 @@ std::optional<uint64_t> Profile::offset_if_any(const std::string& type, const st
         return std::nullopt;
     }
     return offset(type, member);
+}
+
+std::optional<std::string> Profile::type_of(const std::string& type,
+                                            const std::string& member) const {
+    const Json field = find_member(at(data_->all, {"user_types"}), type, member);
+    const Json& name = at(field, {"type", "name"});
+    return name.is_string() && at(data_->all, {"user_types"}).contains(name)
+               ? std::optional(name.get<std::string>())
+               : std::nullopt;
 }
 
 BitField Profile::bits(std::string type, const std::vector<std::string>& path) {

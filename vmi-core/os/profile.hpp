@@ -23,7 +23,7 @@ struct BitField {
 // missing. No result may be used before require_complete() has passed.
 class Profile {
 public:
-    // From JSON, which may be compressed with xz.
+    // From JSON, which may be compressed with xz or gzip.
     static Profile load(const std::string& path);
     Profile(std::string_view text, std::string origin);
     Profile(Profile&&) noexcept;
@@ -34,14 +34,26 @@ public:
     // The GUID and age of a Windows kernel's PDB, as GUID-AGE. Empty for any other profile.
     std::string windows_id() const;
 
+    // Makes a T of this profile, unless something that it looks up is missing. This is for what we
+    // can do without, as we must with a profile that an earlier release imported.
+    template <class T>
+    std::optional<T> if_complete() {
+        const size_t before = missing_.size();
+        const T part{this};
+        const bool complete = missing_.size() == before;
+        missing_.resize(before);
+        return complete ? std::optional(part) : std::nullopt;
+    }
+
     bool has_symbol(const std::string& name) const;
     uint64_t symbol(const std::string& name);
     // The bytes that a symbol is known to hold.
     std::string content(const std::string& symbol);
     // Also finds members of a type's anonymous structures and unions.
     uint64_t offset(const std::string& type, const std::string& member);
-    // For what we can do without, as we must with a profile that an earlier release imported.
     std::optional<uint64_t> offset_if_any(const std::string& type, const std::string& member);
+    // The name of a member's type, for one that has no name of its own.
+    std::optional<std::string> type_of(const std::string& type, const std::string& member) const;
     // A bit field, reached through named members: {"u", "Flags", "Private"}.
     BitField bits(std::string type, const std::vector<std::string>& path);
     uint64_t array_length(const std::string& type, const std::string& member);

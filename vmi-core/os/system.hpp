@@ -18,7 +18,7 @@ public:
 
     // A new program is loaded and has not run yet.
     virtual void started(const ProcessInfo& process) = 0;
-    // A copy of a space is complete and has not run yet.
+    // A copy of a space is complete and has not run yet. The child may have no names.
     virtual void forked(SpaceId parent, const ProcessInfo& child) = 0;
     // A space will not run again, and its tables are still whole.
     virtual void ended(SpaceId space) = 0;
@@ -32,12 +32,28 @@ public:
     // A region that is not a file's stands for any module, anywhere in its range.
     virtual void mapping_code(SpaceId space, const Region& region) = 0;
     virtual void reprotecting(SpaceId space, Range range, bool writable) = 0;
-    // A file's modification time is being set by hand, which could hide a write.
-    virtual void retiming(const File& file) = 0;
+    // A file is about to be given another modification time, and no other change. Returns true if
+    // it is a module's. Then, for as long as a write could leave that time as it is, each is told.
+    virtual bool retiming(const File& file, uint64_t modified, bool in_future) = 0;
+    // A file's contents may be changing, in a way that its modification time may not show.
+    virtual void changing(const File& file) = 0;
 
     // On behalf of the event's process. The call fails on block, and the target also ends on kill.
     virtual Action writing(const Event& event, SpaceId target, Range range) = 0;
     virtual Action intruding(const Event& event, SpaceId target, Act::Kind kind) = 0;
+};
+
+// What the kernel has in memory of where a path leads.
+struct PathLookup {
+    enum class Outcome { unknown, found, absent };
+
+    Outcome outcome = Outcome::unknown;
+    std::string path;         // With links followed, as far as they are known.
+    uint64_t linked_file = 0; // As File::serial, if it is a file with several hard links.
+    uint64_t volume = 0;      // As in FileNames.
+    bool at_unreadable_link = false;
+
+    bool operator==(const PathLookup&) const = default;
 };
 
 // What one call will look at. Past either, it throws PastLimit.
@@ -61,6 +77,14 @@ public:
     virtual std::vector<ProcessInfo> processes() const = 0;
     virtual ProcessInfo describe(SpaceId space) const = 0;
     virtual ProcessInfo current(const Event& event) const = 0;
+    // Those three do not tell how a process was started. This adds what is left of that in the
+    // process's own memory, and returns false if it is not enough.
+    virtual bool recall_start(ProcessInfo& process) const = 0;
+    virtual std::vector<std::string> first_arguments(SpaceId space) const = 0;
+    // Nothing, on a system that knows each file by one path.
+    virtual std::optional<PathLookup> look_up(const std::string& path) const = 0;
+    // Whether the profile lacks what it takes to find a file's names.
+    virtual bool needs_newer_profile() const = 0;
     virtual std::vector<Gfn> roots(SpaceId space) const = 0;
     virtual Gfn kernel_root() const = 0;
     // Whether, in a space that has just started and in its forks, may_execute() is told of every
@@ -80,8 +104,8 @@ public:
 
     // Those that overlap `range`, in order.
     virtual std::vector<Region> regions(SpaceId space, Range range) const = 0;
-    // Empty if it is paged out.
-    virtual std::string path_of(const Region& region) const = 0;
+    // The real paths of a region's file. None if they are paged out.
+    virtual std::vector<std::string> paths_of(const Region& region) const = 0;
 
     struct FilePage {
         uint64_t index;

@@ -59,6 +59,7 @@ public:
         policy_.files.push_back(own);
         add_file(own, {});
         check_app_names();
+        policy_.digest = to_hex(sha256(texts_));
         return std::move(policy_);
     }
 
@@ -90,11 +91,13 @@ private:
     std::vector<Inclusion> included_;
     std::vector<Value> app_names_; // That exceptions give.
     size_t includes_ = 0;
+    std::string texts_;
 };
 
 // NOLINTNEXTLINE(misc-no-recursion): to depth_limit.
 void Parser::add_file(const PolicyFile& file, Way way) {
     if (!documents_.contains(file.path)) {
+        texts_ += file.text;
         documents_.emplace(file.path, Value::parse(file.text, file.path, allowance_));
     }
     const Value& document = documents_.at(file.path);

@@ -180,6 +180,23 @@ SplitPath::SplitPath(std::string_view path) : windows(is_windows(path)) {
     if (windows || path.starts_with('/')) {
         names = split(windows ? upper_case(path) : path, windows);
     }
+    if (std::ranges::find(names, "..") != names.end()) {
+        names.clear(); // It could start in one folder and end in any other.
+    }
+}
+
+std::optional<PathPattern::FixedPart> PathPattern::fixed_part() const {
+    if (!for_linux_) {
+        return std::nullopt;
+    }
+    std::string path;
+    for (const std::string& name : names_) {
+        if (name.find_first_of("*?[") != std::string::npos) {
+            return FixedPart{path.empty() ? "/" : path, true};
+        }
+        path += '/' + name;
+    }
+    return FixedPart{path, false};
 }
 
 bool PathPattern::matches(const SplitPath& path) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,8 @@ struct SplitPath {
     SplitPath(const char* path) : SplitPath(std::string_view(path)) {}
 
     bool windows;
-    std::vector<std::string> names; // In upper case on Windows, and none unless it is a full path.
+    std::vector<std::string>
+        names; // In upper case on Windows, and none unless it is a full path with no "..".
 };
 
 // A glob over absolute paths. `*`, `?` and `[...]` stay within one name, and a name of `**` stands
@@ -25,6 +27,13 @@ public:
     explicit PathPattern(std::string_view given);
     // The narrowest pattern for a path.
     static std::string literal(std::string_view path);
+
+    // The start of a Linux pattern, up to the first name that has a wildcard.
+    struct FixedPart {
+        std::string path;
+        bool is_folder; // There is more.
+    };
+    std::optional<FixedPart> fixed_part() const;
 
     bool matches(const SplitPath& path) const;
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <fnmatch.h>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -20,6 +21,40 @@ bool is_within(const Scope& scope, const std::string& guest_name, const std::str
                    fnmatch(glob.c_str(), uuid.c_str(), FNM_CASEFOLD) == 0;
         });
     });
+}
+
+// Whether one app stops all that another does, and more.
+bool is_stricter(const App& app, const App& other) {
+    bool more = !app.jit && other.jit;
+    for (size_t i = 0; i < app.actions.size(); i++) {
+        const Action own = std::min(app.actions.at(i), Action::block);
+        const Action others = std::min(other.actions.at(i), Action::block);
+        if (own < others) {
+            return false;
+        }
+        more = more || own > others;
+    }
+    return more && (!app.jit || other.jit);
+}
+
+// Each name has the first app that matches it. Whoever starts a file may choose among its names, so
+// the earliest of those apps, or `chosen`, gives way only to a stricter one.
+const App* strictest(const std::vector<App>& apps, const App* chosen,
+                     const std::vector<std::string>& names) {
+    std::set<const App*> candidates;
+    for (const SplitPath name : names) {
+        const auto first = std::ranges::find_if(apps, [&](const App& app) {
+            return std::ranges::any_of(app.paths,
+                                       [&](const PathPattern& path) { return path.matches(name); });
+        });
+        if (first != apps.end()) {
+            candidates.insert(&*first);
+        }
+    }
+    for (const App* app : candidates) {
+        chosen = chosen == nullptr || is_stricter(*app, *chosen) ? app : chosen;
+    }
+    return chosen;
 }
 
 void put(std::string& packed, const std::string& part) {
@@ -65,17 +100,21 @@ Policy Policy::for_guest(const std::string& guest_name, const std::string& uuid)
     return own;
 }
 
+std::string_view Policy::mode() const {
+    const auto differs = [&](const App& app) { return app.mode() != apps[0].mode(); };
+    return apps.empty() ? "none" : std::ranges::any_of(apps, differs) ? "mixed" : apps[0].mode();
+}
+
 const App* Policy::app_for(const ProcessInfo& process) const {
-    const SplitPath executable(process.executable);
-    const SplitPath started_as(process.started_as);
-    for (const App& app : apps) {
-        for (const PathPattern& path : app.paths) {
-            if (path.matches(executable) || path.matches(started_as)) {
-                return &app;
-            }
-        }
+    std::vector<std::string> paths = process.program.paths;
+    paths.push_back(process.executable);
+    const App* program = strictest(apps, strictest(apps, nullptr, paths), process.program.aliases);
+    const App* script = strictest(apps, nullptr, process.script.paths);
+    if (script == nullptr) {
+        return strictest(apps, program, process.script.aliases);
     }
-    return nullptr;
+    script = strictest(apps, script, process.script.aliases);
+    return program != nullptr ? std::min(program, script) : script;
 }
 
 PolicyFile shipped_policy(std::string_view name) {

@@ -44,9 +44,6 @@ struct Exemption {
     std::string reason;
     std::optional<WallTime> expiry; // The end of its last day, in UTC.
 
-    // What an inline hook needs, and so `max_bytes` where places are named and it is not given.
-    static constexpr uint64_t hook_size = 16;
-
     bool is_for(std::string_view app) const;
     bool expired(WallTime now) const { return expiry && now >= *expiry; }
 };
@@ -64,6 +61,7 @@ struct App {
     // Empty until the policy is narrowed to a guest.
     std::vector<std::shared_ptr<const Exemption>> exemptions;
 
+    std::string_view mode() const { return audited_by.empty() ? "enforce" : "audit"; }
     Action action(Protection protection) const { return actions.at(size_t(protection)); }
 };
 
@@ -77,11 +75,15 @@ struct Policy {
     std::vector<App> apps;
     std::vector<std::shared_ptr<const Exemption>> exemptions;
     std::vector<PolicyFile> files; // Its own first, and none that is shipped.
+    std::string digest; // The SHA-256 of its files' texts, in the order in which they are read.
+
+    // "enforce", "audit", or "mixed" if its apps differ. It is "none" if there are no apps.
+    std::string_view mode() const;
 
     bool covers(const std::string& guest_name, const std::string& uuid) const;
     // Only what holds for one guest, with each app's exemptions filled in.
     Policy for_guest(const std::string& guest_name, const std::string& uuid) const;
-    // The first app that names the process, or null.
+    // Null if no app names the process. docs/policy.md has the rules.
     const App* app_for(const ProcessInfo& process) const;
 };
 

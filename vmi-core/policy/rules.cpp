@@ -198,7 +198,7 @@ void RuleReader::read_target(const Value& value, Exemption& exemption) {
         }
     }
     target.max_bytes = keys.contains("max_bytes") ? keys.at("max_bytes").number(1, 1 << 30)
-                       : target.names_places()    ? Exemption::hook_size
+                       : target.names_places()    ? hook_size
                                                   : 0;
     conditions_ += fmt::format("{} {}", fmt::join(target.offsets, " "), target.max_bytes);
 
@@ -258,11 +258,7 @@ std::pair<Exemption, Value> RuleReader::exemption(const Value& value) {
                                "`{}: allow` on the app",
                                name_of(exemption.protection)));
     }
-    const std::unique_ptr<char, void (*)(void*)> digest(
-        g_compute_checksum_for_string(G_CHECKSUM_SHA256, conditions_.data(),
-                                      gssize(conditions_.size())),
-        g_free);
-    exemption.id.assign(digest.get(), 12);
+    exemption.id = to_hex(sha256(conditions_)).substr(0, 12);
     return {std::move(exemption), keys.at("app")};
 }
 

@@ -36,6 +36,14 @@ bool admits(const std::vector<PathPattern>& allowed, const std::string& path) {
     return std::ranges::any_of(allowed, [&](const PathPattern& one) { return one.matches(names); });
 }
 
+// A file is known by any of its real paths.
+bool admits(const std::vector<PathPattern>& allowed, const std::string& path,
+            const std::vector<std::string>& other_paths) {
+    return admits(allowed, path) || std::ranges::any_of(other_paths, [&](const std::string& other) {
+               return admits(allowed, other);
+           });
+}
+
 bool source_fits(const Exemption& exemption, const Act& act) {
     const Exemption::Source& source = exemption.source;
     const bool names_process = !source.processes.empty() || source.parent;
@@ -46,15 +54,17 @@ bool source_fits(const Exemption& exemption, const Act& act) {
         return (!names_process || exemption.target.names_places()) &&
                (source.modules.empty() || std::ranges::any_of(*act.suspects, is_named));
     }
-    return admits(source.modules, act.writer().module) &&
-           admits(source.processes, act.source ? act.source->executable : "") &&
+    return admits(source.modules, act.writer().module, act.writer().other_paths) &&
+           (act.source ? admits(source.processes, act.source->executable, act.source->program.paths)
+                       : source.processes.empty()) &&
            (act.by_parent || !source.parent);
 }
 
 bool target_fits(const Exemption::Target& target, const Act& act) {
     const bool anywhere = target.modules.empty() && target.memory.empty() && !target.names_places();
     const bool located = !act.spills && act.kind <= Act::Kind::write_remote;
-    if ((!located && !anywhere) || !admits(target.modules, act.target.module) ||
+    if ((!located && !anywhere) ||
+        !admits(target.modules, act.target.module, act.target.other_paths) ||
         !admits(target.memory, act.memory)) {
         return false;
     }

@@ -1,55 +1,129 @@
+#include <utility>
+
+#include <fmt/format.h>
+
 #include "report/alerts.hpp"
 
 namespace vesper {
 namespace {
 
 constexpr size_t remembered_limit = 4096;
+constexpr size_t summary_limit = 256; // Waiting at once.
 constexpr std::hash<std::string_view> digest_of;
+
+// Writes outside modules are told apart only by their size, since no exception can name their
+// place.
+Interval<uint64_t> extent_of(const Act& act) {
+    const uint64_t start =
+        act.target.module.empty() || act.size == 0 ? 0 : act.target.address.value;
+    return {start, start + std::max<uint64_t>(act.size, 1)};
+}
+
+Interval<uint64_t> hull(Interval<uint64_t> a, Interval<uint64_t> b) {
+    return a.empty() ? b : Interval<uint64_t>{std::min(a.begin, b.begin), std::max(a.end, b.end)};
+}
+
+// What audited acts must share, if one exception is to allow them all.
+size_t digest_of_kind(const Alert& alert) {
+    const Act& act = alert.act;
+    return digest_of(fmt::format("{}\n{}\n{}\n{}\n{} {} {}", alert.process.executable,
+                                 act.source ? act.source->executable : "", act.writer().module,
+                                 act.target.module, name_of(act.memory), act.size == 0,
+                                 act.spills));
+}
 
 } // namespace
 
 void AlertLog::raise(const GuestName& guest, const Alert& alert) {
     const Act& act = alert.act;
+    const auto [protection, action] = alert.verdict;
+    const bool audited = action == Action::audit;
     const uint32_t source = act.source ? act.source->pid : alert.process.pid;
     const Va address = act.target.address;
     const Va place = act.memory == Memory::import_table ? address - address.value % sizeof address
                                                         : page_of(address);
-    if (!repeats({alert.process.pid, alert.verdict.protection,
-                  act.target.address ? Act::Kind{} : act.kind, alert.verdict.action, place, source,
-                  digest_of(alert.process.executable + '\n' + act.writer().module + '\n' +
-                            (act.target.symbols.empty() ? "" : act.target.symbols[0]))}) &&
-        !floods(guest, source, {alert.app, act.kind, alert.verdict.action})) {
+    const size_t kind = audited ? digest_of_kind(alert)
+                                : digest_of(alert.process.executable + '\n' + act.writer().module);
+    Key key{alert.process.pid,
+            protection,
+            address ? Act::Kind{} : act.kind,
+            action,
+            place,
+            source,
+            kind ^ digest_of(act.target.symbols.empty() ? "" : act.target.symbols[0])};
+    end_window_if_due(guest);
+    const auto [repeat, recent] = remember(key);
+    if (!repeat && !floods(source, {alert.app, act.kind, action})) {
+        recent.written = true;
+        recent.told = extent_of(act);
+        if (act.memory == Memory::module_code && act.size != 0) {
+            recent.told.end = std::max(recent.told.end, recent.told.begin + hook_size);
+        }
+        write(to_ecs(guest, alert, std::chrono::system_clock::now()));
+        return;
+    }
+    folded_++;
+    if (!recent.written) {
+        key = {alert.process.pid, protection, act.kind, action, Va{}, source, kind};
+    }
+    budget_.unrecorded += audited && !summarise(key, alert) ? 1 : 0;
+}
+
+bool AlertLog::summarise(const Key& key, const Alert& alert) {
+    const Interval<uint64_t> extent = extent_of(alert.act);
+    if ((remember(key).second.told & extent) == extent) {
+        return true;
+    }
+    if (!summaries_.contains(key)) {
+        if (summaries_.size() == summary_limit || budget_.summaries == guest_limit) {
+            return false;
+        }
+        budget_.summaries++;
+    }
+    Act& act = summaries_.try_emplace(key, alert).first->second.act;
+    const Interval<uint64_t> all = hull(extent_of(act), extent);
+    const uint64_t count = act.count + 1;
+    if (extent.begin < extent_of(act).begin) {
+        act = alert.act;
+    }
+    act.size = act.size != 0 ? all.size() : 0;
+    act.count = count;
+    return true;
+}
+
+void AlertLog::write_summaries(const GuestName& guest) {
+    for (const auto& [key, alert] : std::exchange(summaries_, {})) {
+        remember(key).second.told = extent_of(alert.act);
         write(to_ecs(guest, alert, std::chrono::system_clock::now()));
     }
 }
 
 void AlertLog::raise_gap(const GuestName& guest, Cause cause, std::string_view reason) {
-    if (!repeats({0, {}, {}, Action::allow, {}, 0, digest_of(reason)}) &&
-        !floods(guest, cause, {})) {
+    end_window_if_due(guest);
+    if (remember({0, {}, {}, Action::allow, {}, 0, digest_of(reason)}).first || floods(cause, {})) {
+        folded_++;
+    } else {
         write(gap_to_ecs(guest, cause, reason, std::chrono::system_clock::now()));
     }
 }
 
-bool AlertLog::repeats(const Key& key) {
+std::pair<bool, AlertLog::Recent&> AlertLog::remember(const Key& key) {
     const auto now = clock_();
-    if (recent_.size() == remembered_limit) {
+    if (recent_.size() == remembered_limit && !recent_.contains(key)) {
         recent_.clear();
     }
-    const auto [seen, added] = recent_.try_emplace(key, now);
-    if (!added && now - seen->second < window) {
-        folded_++;
-        return true;
+    const auto [seen, added] = recent_.try_emplace(key);
+    const bool repeat = !added && now - seen->second.since < window;
+    if (!repeat) {
+        seen->second = {now};
     }
-    seen->second = now;
-    return false;
+    return {repeat, seen->second};
 }
 
-bool AlertLog::floods(const GuestName& guest, Source source, const Sort& sort) {
-    tick(guest);
+bool AlertLog::floods(Source source, const Sort& sort) {
     const bool first = budget_.sorts.insert(sort).second;
     if (!first && ((std::holds_alternative<uint32_t>(source) && budget_.all >= guest_limit) ||
                    budget_.by_source[source] >= process_limit)) {
-        folded_++;
         budget_.exceeded++;
         return true;
     }
@@ -58,15 +132,22 @@ bool AlertLog::floods(const GuestName& guest, Source source, const Sort& sort) {
     return false;
 }
 
-void AlertLog::tick(const GuestName& guest) {
+void AlertLog::end_window_if_due(const GuestName& guest) {
     if (clock_() - budget_.since >= window) {
         flush(guest);
     }
 }
 
+void AlertLog::tick(const GuestName& guest) {
+    write_summaries(guest);
+    end_window_if_due(guest);
+}
+
 void AlertLog::flush(const GuestName& guest) {
-    if (budget_.exceeded > 0) {
-        write(loss_to_ecs(guest, Loss::folded, budget_.exceeded, std::chrono::system_clock::now()));
+    write_summaries(guest);
+    if (budget_.exceeded > 0 || budget_.unrecorded > 0) {
+        write(folding_to_ecs(guest, std::max(budget_.exceeded, budget_.unrecorded),
+                             budget_.unrecorded, std::chrono::system_clock::now()));
     }
     budget_ = {.since = clock_()};
 }

@@ -43,18 +43,24 @@ enum class Cause {
     xen,         // Xen has reset rights that we had set.
     self_check,
     unprotected, // The whole guest.
+    policy,      // It covers no guest, or no longer this one, or could not be read.
+    // The rest are planned.
+    request, // `vesper detach`
+    suspend,
+    shutdown,
+    stop, // Of vesperd.
 };
-constexpr Names<7> cause_names = {"limit", "identity",   "guest_fault", "kernel",
-                                  "xen",   "self_check", "unprotected"};
+constexpr Names<12> cause_names = {"limit",   "identity",   "guest_fault", "kernel",
+                                   "xen",     "self_check", "unprotected", "policy",
+                                   "request", "suspend",    "shutdown",    "stop"};
 
 // One line, with no newline. Guest strings may hold any bytes.
 std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time);
 std::string gap_to_ecs(const GuestName& guest, Cause cause, std::string_view reason, WallTime time);
-// Protection is back after a gap of this length.
-std::string resumption_to_ecs(const GuestName& guest, std::string_view cause,
-                              std::chrono::nanoseconds length, WallTime time);
-enum class Loss { folded, dropped };
-std::string loss_to_ecs(const GuestName& guest, Loss loss, uint64_t count, WallTime time);
+// `unrecorded` of those that were folded were audited acts, of which no summary tells.
+std::string folding_to_ecs(const GuestName& guest, uint64_t count, uint64_t unrecorded,
+                           WallTime time);
+std::string loss_to_ecs(const GuestName& guest, uint64_t count, WallTime time);
 
 // One guest's alerts, with repeats and floods folded.
 class AlertLog {
@@ -78,7 +84,12 @@ public:
     // Something may have gone unchecked.
     void raise_gap(const GuestName& guest, Cause cause, std::string_view reason);
 
-    // Each tells how many alerts were past the limits: once the window is over, or now.
+    // Exceptions are made from alerts, so an audit must not hide what it folds. One alert then
+    // stands for all the audited acts of a kind that went beyond those which were written.
+    void write_summaries(const GuestName& guest);
+
+    // Each does that, and tells how many alerts were past the limits: once the window is over, or
+    // now.
     void tick(const GuestName& guest);
     void flush(const GuestName& guest);
 
@@ -90,19 +101,31 @@ private:
     using Key = std::tuple<uint32_t, Protection, Act::Kind, Action, Va, uint32_t, size_t>;
     using Sort = std::tuple<std::string, Act::Kind, Action>;
     using Source = std::variant<uint32_t, Cause>; // A pid, or the cause of a gap.
-    bool repeats(const Key& key);
-    bool floods(const GuestName& guest, Source source, const Sort& sort);
+    struct Recent {
+        Time since;
+        bool written = false;
+        Interval<uint64_t> told; // The addresses that its alerts account for.
+    };
+    // Whether it is a repeat, and its entry.
+    std::pair<bool, Recent&> remember(const Key& key);
+    // Returns false if there is no room to.
+    bool summarise(const Key& key, const Alert& alert);
+    void end_window_if_due(const GuestName& guest);
+    bool floods(Source source, const Sort& sort);
     void write(const std::string& line);
 
     Sink sink_;
     std::function<Time()> clock_;
-    std::map<Key, Time> recent_;
+    std::map<Key, Recent> recent_;
+    std::map<Key, Alert> summaries_;
     struct {
         Time since;
         std::set<Sort> sorts;
         std::map<Source, unsigned> by_source;
         unsigned all = 0;
+        unsigned summaries = 0;
         uint64_t exceeded = 0;
+        uint64_t unrecorded = 0;
     } budget_;
     uint64_t written_ = 0;
     uint64_t folded_ = 0;

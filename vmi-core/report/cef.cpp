@@ -47,6 +47,32 @@ std::string text_of(const Place& place) {
                                  : "";
 }
 
+// The class, name and severity of a record that has no rule.
+std::string header_of(const Record& record) {
+    struct Class {
+        std::string_view action;
+        std::string_view name;
+        int severity = 3;
+    };
+    constexpr auto classes = std::to_array<Class>({
+        {"degraded", "Protection may have a gap", 7},
+        {"resumed", "Protection resumed"},
+        {"folded", "Alerts were only counted", 5},
+        {"dropped", "Alerts were lost", 7},
+        {"started", "vesperd started"},
+        {"stopped", "vesperd stopped"},
+        {"heartbeat", "vesperd is running"},
+        {"policy_applied", "A policy was applied"},
+        {"attached", "Protection began"},
+        {"detached", "Protection ended"},
+        {"uncovered", "A guest left coverage"},
+        {"renamed", "A guest was renamed"},
+    });
+    const auto* known = std::ranges::find(classes, record.action, &Class::action);
+    const Class found = known != classes.end() ? *known : Class{"other", "Another event"};
+    return fmt::format("{}|{}|{}", found.action, found.name, record.routine ? 1 : found.severity);
+}
+
 } // namespace
 
 std::string to_cef(const Record& record) {
@@ -65,10 +91,7 @@ std::string to_cef(const Record& record) {
     add("dhost", record.guest.name);
     add("cs1", record.guest.uuid, "guestUuid");
 
-    std::string header = record.action == "degraded"  ? "degraded|Protection may have a gap|7"
-                         : record.action == "resumed" ? "resumed|Protection resumed|3"
-                         : record.action == "folded"  ? "folded|Alerts were only counted|5"
-                                                      : "dropped|Alerts were lost|7";
+    std::string header = header_of(record);
     if (const auto& alert = record.alert) {
         constexpr std::array severities = {0, 5, 8, 9};
         const Act& act = alert->act;
@@ -88,6 +111,13 @@ std::string to_cef(const Record& record) {
         add("cs4", text_of(act.target), "target");
         add("cs5", text_of(act.writer()), "source");
         add("cs6", act.target.symbols.empty() ? "" : act.target.symbols[0], "symbol");
+    } else {
+        add("cs2", record.cause, "cause");
+        add("cs3", record.digest, "policyDigest");
+        add("cs4", record.mode, "mode");
+    }
+    if (record.duration != 0) {
+        add("cn1", record.duration / 1'000'000, "gapMilliseconds");
     }
     if (record.count != 0) {
         add("cnt", record.count);

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
-#include "report/alerts.hpp"
+#include "report/coverage.hpp"
 
 namespace vesper {
 namespace {
@@ -52,7 +52,16 @@ std::string message_of(const Alert& alert) {
     if (act.source && act.source->space != alert.process.space) {
         text += fmt::format(" by {} (pid {})", act.source->executable, act.source->pid);
     }
+    if (act.count != 0) {
+        text += fmt::format(", for {} that had no alert of their own", act.count);
+    }
     return text;
+}
+
+void add_list(Json& json, const char* key, const std::vector<std::string>& list) {
+    if (!list.empty()) {
+        json[key] = list;
+    }
 }
 
 void add_place(Json& json, const Place& place, const char* address_key) {
@@ -61,6 +70,7 @@ void add_place(Json& json, const Place& place, const char* address_key) {
     }
     if (!place.module.empty()) {
         json["module"] = place.module;
+        add_list(json, "other_paths", place.other_paths);
         json["offset"] = hex(place.offset);
     }
     if (!place.symbols.empty()) {
@@ -85,6 +95,7 @@ Json details_of(const Alert& alert) {
     add_place(json["target"], act.target, "address");
     if (act.source) {
         json["source"] = describe(*act.source);
+        add_list(json["source"], "other_executables", act.source->program.paths);
         json["source"]["parent"] = act.by_parent;
         add_place(json["source"], act.instruction, "instruction");
     }
@@ -93,6 +104,9 @@ Json details_of(const Alert& alert) {
     }
     if (act.size != 0) {
         json["size"] = std::min<uint64_t>(act.size, INT64_MAX);
+    }
+    if (act.count != 0) {
+        json["count"] = act.count;
     }
     if (act.spills) {
         json["spills"] = true;
@@ -113,6 +127,10 @@ Json details_of(const Alert& alert) {
         !path.empty() && path != alert.process.executable) {
         json["started_as"] = path;
     }
+    add_list(json, "other_paths", alert.process.program.paths);
+    add_list(json, "aliases", alert.process.program.aliases);
+    add_list(json, "script_paths", alert.process.script.paths);
+    add_list(json, "script_aliases", alert.process.script.aliases);
     return json;
 }
 
@@ -122,11 +140,15 @@ std::string new_id() {
 }
 
 Json record(const GuestName& guest, const std::string& message, WallTime time) {
+    Json host = {{"name", guest.name}};
+    if (!guest.uuid.empty()) {
+        host["id"] = guest.uuid;
+    }
     return {{"@timestamp", timestamp_of(time)},
             {"message", message},
             {"ecs", {{"version", "8.11.0"}}},
             {"event", {{"id", new_id()}, {"kind", "alert"}, {"module", "vesper"}}},
-            {"host", {{"name", guest.name}, {"id", guest.uuid}}},
+            {"host", host},
             {"observer",
              {{"hostname", host_name()}, {"product", "Vesper"}, {"version", VESPER_VERSION}}}};
 }
@@ -201,24 +223,47 @@ std::string gap_to_ecs(const GuestName& guest, Cause cause, std::string_view rea
     return line_of(std::move(json));
 }
 
-std::string resumption_to_ecs(const GuestName& guest, std::string_view cause,
-                              std::chrono::nanoseconds length, WallTime time) {
-    const double seconds = std::chrono::duration<double>(length).count();
-    Json json = record(
-        guest, fmt::format("protection resumed after a gap of {:.3f} s: {}", seconds, cause), time);
-    json["event"]["action"] = "resumed";
-    json["event"]["reason"] = cause;
-    json["event"]["duration"] = length.count();
+std::string to_ecs(const GuestName& guest, const CoverageEvent& event, WallTime time) {
+    Json json = record(guest, event.message, time);
+    Json& fields = json["event"];
+    fields["kind"] = event.routine ? "event" : "alert";
+    fields["category"] = Json::array({"configuration"});
+    fields["type"] =
+        Json::array({event.kind == CoverageEvent::Kind::heartbeat ? "info" : "change"});
+    fields["action"] = CoverageEvent::kind_names.at(size_t(event.kind));
+    if (!event.reason.empty()) {
+        fields["reason"] = event.reason;
+    }
+    if (event.duration) {
+        fields["duration"] = event.duration->count();
+    }
+    Json& details = json["vesper"] = {{"policy", {{"digest", event.digest}, {"mode", event.mode}}}};
+    if (event.cause) {
+        details["cause"] = cause_names.at(size_t(*event.cause));
+    }
+    if (event.partial) {
+        details["partial"] = true;
+    }
+    if (const auto& guests = event.guests) {
+        details["guests"] = {{"running", guests->running},
+                             {"covered", guests->covered},
+                             {"protected", guests->protecting}};
+    }
     return line_of(std::move(json));
 }
 
-std::string loss_to_ecs(const GuestName& guest, Loss loss, uint64_t count, WallTime time) {
-    const bool folded = loss == Loss::folded;
-    Json json = record(guest,
-                       folded ? fmt::format("a flood: {} more alerts were only counted", count)
-                              : fmt::format("{} alerts so far could not be written", count),
-                       time);
-    json["event"]["action"] = folded ? "folded" : "dropped";
+std::string folding_to_ecs(const GuestName& guest, uint64_t count, uint64_t unrecorded,
+                           WallTime time) {
+    Json json =
+        record(guest, fmt::format("a flood: {} more alerts were only counted", count), time);
+    json["event"]["action"] = "folded";
+    json["vesper"] = {{"count", count}, {"unrecorded", unrecorded}};
+    return line_of(std::move(json));
+}
+
+std::string loss_to_ecs(const GuestName& guest, uint64_t count, WallTime time) {
+    Json json = record(guest, fmt::format("{} alerts so far could not be written", count), time);
+    json["event"]["action"] = "dropped";
     json["vesper"]["count"] = count;
     return line_of(std::move(json));
 }

@@ -95,6 +95,23 @@ Samples events_of(const GuestStatus& guest) {
             by("appliance", "hook", c.hooks)};
 }
 
+Samples modes_of(const GuestStatus& guest) {
+    Samples all;
+    for (const std::string_view mode : {"enforce", "audit", "mixed", "none"}) {
+        all.push_back({guest.mode == mode ? 1U : 0U, fmt::format(R"(mode="{}")", mode)});
+    }
+    return all;
+}
+
+Samples matches_of(const GuestStatus& guest) {
+    Samples all;
+    for (const AppStatus& app : guest.apps) {
+        all.push_back(
+            {app.matches, fmt::format(R"({},mode="{}")", label("app", app.name), app.mode)});
+    }
+    return all;
+}
+
 Samples limits_of(const GuestStatus& guest) {
     Samples all;
     for (size_t i = 0; i < limit_names.size(); i++) {
@@ -111,6 +128,10 @@ Samples counted(const GuestStatus& guest) {
 
 constexpr auto guest_families = std::to_array<GuestFamily>({
     {"guest_state", "1 for the state that a covered guest is in.", states_of},
+    {"guest_detached", "Whether a covered guest is unprotected by plan.",
+     [](const GuestStatus& guest) { return Samples{{guest.detached ? 1U : 0U}}; }},
+    {"guest_mode", "1 for the mode that the policy has for a guest.", modes_of},
+    {"app_matches_total", "Processes that an app has matched.", matches_of},
     {"agent_on", "Whether the agent is running.", counted<&Counters::agent>},
     {"processes", "Processes being protected.", counted<&Counters::processes>},
     {"processes_degraded", "Processes that lack some or all of their protection.",
@@ -145,6 +166,14 @@ std::string to_metrics(const HostStatus& host) {
     out.sample(1, {label("version", VESPER_VERSION)});
     out.family("policy_applied_timestamp_seconds", "When the policy in force was applied.");
     out.sample(seconds_of(host.policy_applied));
+    out.family("policy_info", "The digest and mode of the policy in force.");
+    out.sample(1, {label("digest", host.policy_digest), label("mode", std::string(host.mode))});
+    out.family("policy_covers_no_guest", "Whether there are guests, and the policy protects none.");
+    out.sample(host.covers_no_guest ? 1 : 0);
+    out.family("guest_covered", "Whether the policy covers a running guest.");
+    for (const GuestStatus& guest : host.guests) {
+        out.sample(guest.covered ? 1 : 0, {label("guest", guest.name), label("uuid", guest.uuid)});
+    }
     if (!host.syslog.empty()) {
         out.family("syslog_up", "Whether the last alert could be sent to the collector.");
         out.sample(host.syslog_failing ? 0 : 1);

@@ -2,15 +2,19 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json_shape.hpp"
 #include "base/text.hpp"
 
 namespace vesper {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using JsonValue = nlohmann::json;
+using Texts = std::vector<std::string>;
+
+constexpr size_t depth_limit = 32;
 
 template <class T, size_t count>
-T named(const Names<count>& names, const Json& word) {
+T named(const Names<count>& names, const JsonValue& word) {
     const auto found = std::ranges::find(names, word.get<std::string>());
     if (found == names.end()) {
         throw std::invalid_argument("a word that we do not write");
@@ -18,20 +22,21 @@ T named(const Names<count>& names, const Json& word) {
     return T(found - names.begin());
 }
 
-const Json& part(const Json& json, const char* key) {
-    static const Json none = Json::object();
+const JsonValue& part(const JsonValue& json, const char* key) {
+    static const JsonValue none = JsonValue::object();
     return json.contains(key) ? json.at(key) : none;
 }
 
-uint64_t hex_at(const Json& json, const char* key) {
+uint64_t hex_at(const JsonValue& json, const char* key) {
     return std::stoull(json.value(key, "0"), nullptr, 16);
 }
 
-Place place_in(const Json& json, const char* address_key) {
+Place place_in(const JsonValue& json, const char* address_key) {
     Place place{.address = Va{hex_at(json, address_key)},
                 .module = json.value("module", ""),
                 .offset = hex_at(json, "offset"),
-                .symbols = json.value("aliases", std::vector<std::string>{}),
+                .other_paths = json.value("other_paths", Texts{}),
+                .symbols = json.value("aliases", Texts{}),
                 // Earlier releases did not say, and it must not pass for the symbol's start.
                 .symbol_offset = json.value("symbol_offset", uint64_t{UINT32_MAX}),
                 .code = from_hex(json.value("code", "")),
@@ -42,31 +47,41 @@ Place place_in(const Json& json, const char* address_key) {
     return place;
 }
 
-Alert alert_in(const Json& json) {
-    const Json& process = json.at("process");
-    const Json& details = json.at("vesper");
-    const Json& source = part(details, "source");
+Alert alert_in(const JsonValue& json) {
+    const JsonValue& process = json.at("process");
+    const JsonValue& details = json.at("vesper");
+    const JsonValue& source = part(details, "source");
     Alert alert{.verdict = {named<Protection>(protection_names, json.at("rule").at("category")),
                             named<Action>(outcome_names, json.at("event").at("action"))},
                 .app = json.at("rule").at("name"),
                 .process = {.pid = process.at("pid"),
                             .executable = process.at("executable"),
                             .started_as = details.value("started_as", "")}};
+    alert.process.program = {details.value("other_paths", Texts{}),
+                             details.value("aliases", Texts{})};
+    alert.process.script = {details.value("script_paths", Texts{}),
+                            details.value("script_aliases", Texts{})};
+    if (alert.process.script.empty()) { // Alerts from before 0.4 have no other name.
+        alert.process.program.add_alias(alert.process.started_as);
+    }
     Act& act = alert.act;
     act.kind = named<Act::Kind>(act_names, details.at("act"));
     act.memory = named<Memory>(memory_names, details.at("target").at("memory"));
     act.target = place_in(details.at("target"), "address");
     act.size = details.value("size", uint64_t{0});
+    act.count = details.value("count", uint64_t{0});
     act.spills = details.value("spills", false);
     act.can_be_dropped = !details.value("irreversible", false);
     if (source.contains("pid")) {
-        act.source = {.pid = source.at("pid"), .executable = source.at("executable")};
+        act.source = {.pid = source.at("pid"),
+                      .executable = source.at("executable"),
+                      .program = {source.value("other_executables", Texts{})}};
     }
     act.by_parent = source.value("parent", false);
     act.instruction = place_in(source, "instruction");
     act.caller = place_in(part(source, "caller"), "address");
     if (details.contains("suspects")) {
-        act.suspects = details.at("suspects").get<std::vector<std::string>>();
+        act.suspects = details.at("suspects").get<Texts>();
     }
     return alert;
 }
@@ -84,22 +99,32 @@ WallTime time_of(const std::string& timestamp) {
 } // namespace
 
 std::optional<Record> read_record(std::string_view line) {
+    if (JsonShape(line).depth > depth_limit) {
+        return std::nullopt;
+    }
     try {
-        const Json json = Json::parse(line);
-        const Json& event = json.at("event");
+        const JsonValue json = JsonValue::parse(line);
+        const JsonValue& event = json.at("event");
+        const JsonValue& details = part(json, "vesper");
         Record record{.id = event.value("id", ""),
                       .timestamp = json.at("@timestamp"),
-                      .guest = {json.at("host").at("name"), json.at("host").at("id")},
+                      .guest = {json.at("host").at("name"), json.at("host").value("id", "")},
                       .action = event.at("action"),
                       .message = json.at("message"),
                       .reason = event.value("reason", ""),
-                      .count = part(json, "vesper").value("count", uint64_t{0})};
+                      .routine = event.value("kind", "") == "event",
+                      .cause = details.value("cause", ""),
+                      .count = details.value("count", uint64_t{0}),
+                      .unrecorded = details.value("unrecorded", uint64_t{0}),
+                      .duration = event.value("duration", uint64_t{0}),
+                      .digest = part(details, "policy").value("digest", ""),
+                      .mode = part(details, "policy").value("mode", "")};
         record.time = time_of(record.timestamp);
         if (json.contains("rule")) {
             record.alert = alert_in(json);
         }
         return record;
-    } catch (const Json::exception&) {
+    } catch (const JsonValue::exception&) {
         return std::nullopt;
     } catch (const std::logic_error&) {
         return std::nullopt;

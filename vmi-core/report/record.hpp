@@ -13,7 +13,13 @@ struct Record {
     std::string action;
     std::string message;
     std::string reason;
+    bool routine = false; // It is an event, and not an alert.
+    std::string cause;
     uint64_t count = 0;
+    uint64_t unrecorded = 0;
+    uint64_t duration = 0; // In nanoseconds.
+    std::string digest;    // Of the policy, as is the mode.
+    std::string mode;
     std::optional<Alert> alert; // Only if it has a rule.
 };
 

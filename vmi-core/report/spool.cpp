@@ -64,9 +64,21 @@ void Spool::push(const std::shared_ptr<Source>& source, std::string text) {
     queue_->changed.notify_all();
 }
 
+// A descriptor that appends cannot be read, so the file is opened again.
+static bool ends_in_half_a_line(int descriptor) {
+    struct stat status {};
+    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) {
+        return false;
+    }
+    const Handle file(
+        open(fmt::format("/proc/self/fd/{}", descriptor).c_str(), O_RDONLY | O_CLOEXEC));
+    char last = '\0';
+    return pread(file.get(), &last, 1, status.st_size - 1) != 1 || last != '\n';
+}
+
 Spool::Sink line_writer(int descriptor) {
-    // A full disk may take half a line, which must not spoil the next.
-    return [descriptor, torn = false](const std::string& text) mutable {
+    // A full disk or a crash may leave half a line, which must not spoil the next.
+    return [descriptor, torn = ends_in_half_a_line(descriptor)](const std::string& text) mutable {
         const std::string line = (torn ? "\n" : "") + text + '\n';
         for (size_t done = 0; done < line.size();) {
             const ssize_t part = write(descriptor, &line[done], line.size() - done);

@@ -52,6 +52,24 @@ std::string text_of(const Json& json) {
 
 } // namespace
 
+void add_hits(Hits& hits, const Hits& more) {
+    for (const auto& [name, count] : more) {
+        hits[name] += count;
+    }
+}
+
+// As MessagePack, since an app's name need not be UTF-8.
+std::string pack(const RuleHits& hits) {
+    std::string packed;
+    nlohmann::json::to_msgpack(nlohmann::json::array({hits.exceptions, hits.apps}), packed);
+    return packed;
+}
+
+RuleHits unpack_hits(std::string_view packed) {
+    const auto lists = nlohmann::json::from_msgpack(packed);
+    return {lists.at(0), lists.at(1)};
+}
+
 std::string to_json(const GuestStatus& guest) {
     return numbers_of(guest).dump(2) + '\n';
 }
@@ -110,12 +128,19 @@ std::string to_json(const HostStatus& host) {
     Json json = {{"version", VESPER_VERSION},
                  {"policy", host.policy},
                  {"policy_applied", timestamp_of(host.policy_applied)},
+                 {"policy_digest", host.policy_digest},
+                 {"mode", host.mode},
+                 {"covers_no_guest", host.covers_no_guest},
                  {"alert_file", host.alert_file},
                  {"syslog", host.syslog},
                  {"syslog_failing", host.syslog_failing},
                  {"guests", Json::array()},
                  {"exception_hits", Json::object()}};
     for (const GuestStatus& guest : host.guests) {
+        Json apps = Json::array();
+        for (const AppStatus& app : guest.apps) {
+            apps.push_back({{"name", app.name}, {"mode", app.mode}, {"matches", app.matches}});
+        }
         json["guests"].push_back(
             {{"name", guest.name},
              {"uuid", guest.uuid},
@@ -123,6 +148,9 @@ std::string to_json(const HostStatus& host) {
              {"policy_current", guest.policy_current},
              {"state", guest_state_names.at(size_t(guest.state))},
              {"reason", guest.reason},
+             {"detached", guest.detached},
+             {"mode", guest.mode},
+             {"apps", apps},
              {"agent", agent_of(guest)},
              {"rates",
               {{"exits", guest.rates.exits},

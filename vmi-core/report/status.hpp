@@ -15,8 +15,27 @@ struct ProcessStatus {
     bool degraded = false;
 };
 
-// Acts that each exception has allowed, by its id.
+// Counts by name: the acts that each exception has allowed, or the processes that each app has
+// matched.
 using Hits = std::map<std::string, uint64_t>;
+
+void add_hits(Hits& hits, const Hits& more);
+
+// What a worker has counted since it last said.
+struct RuleHits {
+    Hits exceptions; // By id.
+    Hits apps;
+
+    bool empty() const { return exceptions.empty() && apps.empty(); }
+};
+std::string pack(const RuleHits& hits);
+RuleHits unpack_hits(std::string_view packed);
+
+struct AppStatus {
+    std::string name;
+    std::string_view mode;
+    uint64_t matches = 0;
+};
 
 enum class GuestState { whole, degraded, unprotected };
 constexpr Names<3> guest_state_names = {"protected", "degraded", "unprotected"};
@@ -34,7 +53,10 @@ struct GuestStatus {
     bool covered = true;
     bool policy_current = true;
     GuestState state = GuestState::unprotected;
-    std::string reason; // Unless it is whole.
+    std::string reason;    // Unless it is whole.
+    bool detached = false; // It is unprotected by plan.
+    std::string_view mode = "none";
+    std::vector<AppStatus> apps;
     int worker = 0;
     uint64_t restarts = 0;
     Counters counters;
@@ -75,6 +97,9 @@ struct ExceptionStatus {
 struct HostStatus {
     std::string policy;
     WallTime policy_applied;
+    std::string policy_digest;
+    std::string_view mode;
+    bool covers_no_guest = false;
     std::string alert_file; // Empty unless it is a regular file.
     std::string syslog;
     bool syslog_failing = false;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "base/sockets.hpp"
 #include "report/record.hpp"
 
@@ -17,11 +19,16 @@ public:
 
 private:
     void connect();
+    void send_line(const std::string& line);
+    void check_for_refusal(int milliseconds);
 
     std::string target_;
     bool local_;
     bool stream_;
     Handle socket_;
+    // A datagram is refused only after it has been sent. These may yet be, and are then sent again.
+    std::deque<std::string> unconfirmed_;
+    std::chrono::steady_clock::time_point confirmed_at_;
 };
 
 } // namespace vesper

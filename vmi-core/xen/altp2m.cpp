@@ -51,8 +51,12 @@ Altp2m::Altp2m(const Domain& domain) : domain_(domain) {
                  "read the size of its EPT pool");
     note(domain.journal().pool_bytes, pool);
     try {
-        // Xen crashes a guest whose pool runs dry. A fully split view takes 1/512 of RAM.
-        pool += view_count * (pages_for(domain.ram_pages() * sizeof(uint64_t)) + 64) * page_size;
+        // Xen crashes a guest whose pool runs dry. A fully split view takes 1/512 of RAM. Our
+        // own frames may come to 256 MiB, which the host's table and the agent's view both map.
+        constexpr uint64_t for_own_frames = 2 * 128UL;
+        pool += (view_count * (pages_for(domain.ram_pages() * sizeof(uint64_t)) + 64) +
+                 for_own_frames) *
+                page_size;
         domain.check(xc_set_paging_mempool_size(domain.xc(), domain.id(), pool),
                      "grow its EPT pool; free some of the host's memory");
         domain.check(xc_altp2m_set_domain_state(domain.xc(), domain.id(), true), "turn altp2m on");

@@ -46,12 +46,21 @@ Annex::Block Annex::allocate(uint64_t pages) {
     Frames& used = domain_.journal().annex;
     note(used.begin, extent_.begin);
     const Frames frames{used.begin + used.size(), used.begin + used.size() + pages};
+    if (frames.end > extent_.end) {
+        throw Error("guest {}: there is no room for more of our frames in it", domain_.name());
+    }
     note(used.end, frames.end);
     domain_.allow_extra_pages(used.size());
     auto list = list_of(frames);
-    domain_.check(
-        xc_domain_populate_physmap_exact(domain_.xc(), domain_.id(), pages, 0, 0, list.data()),
-        "add frames to it; free some of the host's memory");
+    const int added =
+        xc_domain_populate_physmap(domain_.xc(), domain_.id(), pages, 0, 0, list.data());
+    if (added != int(pages)) { // What did arrive must not stay within the guest's reach.
+        note(used.end, frames.begin + std::max(added, 0));
+        xc_set_mem_access(domain_.xc(), domain_.id(), XENMEM_access_n, frames.begin.value,
+                          std::max(added, 0));
+        throw Error("guest {}: cannot add frames to it; free some of the host's memory",
+                    domain_.name());
+    }
     // Views copy the host's rights.
     domain_.check(
         xc_set_mem_access(domain_.xc(), domain_.id(), XENMEM_access_n, frames.begin.value, pages),

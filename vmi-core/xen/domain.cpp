@@ -74,8 +74,16 @@ void Domain::lay_out_ram(uint64_t limit) {
     }
 }
 
+void Domain::require_safe_xen() const {
+    if (const auto version = version_of(host_); version >= first_unsafe_version) {
+        throw Error("guest {}: this host has Xen {}.{}, and {}; use Xen 4.17", name_, version.first,
+                    version.second, unsafe_version_cause);
+    }
+}
+
 // The toolstack, which would refuse altp2m beside populate-on-demand, has no say here.
 void Domain::enable_altp2m() const {
+    require_safe_xen();
     const GuestSetup setup = setup_of(host_, id_);
     if (setup.altp2m != GuestSetup::Altp2m::off) {
         return;
@@ -86,10 +94,11 @@ void Domain::enable_altp2m() const {
                     name_);
     }
     check(xc_hvm_param_set(xc(), id_, HVM_PARAM_ALTP2M, XEN_ALTP2M_external),
-          "turn altp2m on, which Xen refuses beside nested virtualisation, and from 4.19 on");
+          "turn altp2m on, which Xen refuses beside nested virtualisation");
 }
 
 void Domain::require_altp2m() const {
+    require_safe_xen();
     bool active = false;
     if (xc_altp2m_get_domain_state(xc(), id_, &active) < 0 && errno == EOPNOTSUPP) {
         throw Error("guest {}: altp2m is off on this host; add `altp2m=1 ept=no-ad` to Xen's boot "

@@ -36,6 +36,7 @@ public:
     void require_not_detached() const;
 
     const std::string& name() const { return name_; }
+    void rename(std::string name) { name_ = std::move(name); }
     const std::string& uuid() const { return uuid_; }
     uint32_t id() const { return id_; }
     unsigned vcpu_limit() const { return vcpu_limit_; }
@@ -85,6 +86,7 @@ public:
     void warn(int result, std::string_view doing) const noexcept;
 
 private:
+    void require_safe_xen() const;
     void lay_out_ram(uint64_t limit);
 
     const Host& host_;

@@ -14,6 +14,11 @@ constexpr uint64_t pages_per_mib = (1 << 20) / page_size;
 
 } // namespace
 
+std::pair<int, int> version_of(const Host& host) {
+    const int version = xc_version(host.xc(), XENVER_version, nullptr);
+    return {version >> 16, version & 0xffff};
+}
+
 HostSetup setup_of(const Host& host) {
     xc_physinfo_t machine{};
     if (xc_physinfo(host.xc(), &machine) < 0) {
@@ -21,7 +26,6 @@ HostSetup setup_of(const Host& host) {
                     "host's Xen",
                     std::strerror(errno));
     }
-    const int version = xc_version(host.xc(), XENVER_version, nullptr);
     xen_commandline_t options{};
     xc_version(host.xc(), XENVER_commandline, options);
     unsigned length = 256 << 10;
@@ -29,7 +33,7 @@ HostSetup setup_of(const Host& host) {
     const int failure = xc_readconsolering(host.xc(), console.data(), &length, /*clear=*/0,
                                            /*incremental=*/0, nullptr);
     console.resize(failure == 0 ? length : 0);
-    return {.version = {version >> 16, version & 0xffff},
+    return {.version = version_of(host),
             .options = {options, strnlen(options, sizeof options)},
             .intel = __builtin_cpu_is("intel") != 0,
             .has_hvm = (machine.capabilities & XEN_SYSCTL_PHYSCAP_hvm) != 0,

@@ -9,6 +9,14 @@ namespace vesper {
 // refuse to close the ring of a worker that had died, and the guest would hang for good.
 constexpr unsigned most_vcpus = 8;
 
+// From this version, a view takes its own default rights for a frame that it has not met, and not
+// the host's. We rely on the host's to hide our frames, and to catch those that Xen resets.
+constexpr std::pair first_unsafe_version(4, 19);
+constexpr const char* unsafe_version_cause =
+    "its altp2m views do not inherit the host's rights, so protection would fail without notice";
+
+std::pair<int, int> version_of(const Host& host);
+
 struct HostSetup {
     std::pair<int, int> version;
     std::string options; // Xen's command line.

@@ -139,14 +139,15 @@ enum {
     // A directory word holds a table's level, and above that the number of its page of marks.
     VESPER_LEVEL_BITS = 3,
     VESPER_LEVEL_MASK = 7,
-    VESPER_TRACKED = 0x8000, // Its top bit says that the table's changes go in a dirty log.
+    VESPER_TRACKED = 1 << 30, // This bit says that the table's changes go in a dirty log.
 };
 
 // Read-only to the agent. All addresses are guest physical, which is also how the agent maps them.
 struct vesper_shared {
     uint64_t frame_count;
-    uint64_t directory; // One uint16_t for each frame; zero unless it is a watched table.
-    uint64_t marks;     // Pages of 512 marks. The first is blank, for tables that have none.
+    uint64_t directory; // One uint32_t for each frame; zero unless it is a watched table.
+    uint64_t
+        marks; // Pages of 512 marks are numbered from this blank one, for tables that have none.
     uint64_t any_space; // If set, some process matters though its root is not watched.
     // For each 512 frames, a page with a word for each: the first address that a tracked table
     // covers, plus the number of its log.

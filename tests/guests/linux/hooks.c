@@ -304,7 +304,10 @@ static void backing_file(void) {
     ((void (*)(void))code)();
     usleep(20000); // File times move in ticks.
 
-    if (strcmp(how, "write") == 0) {
+    if (strcmp(how, "touch-then-direct") == 0) { // Within one tick, so that both get the same time.
+        const int direct = open(path, O_RDWR | O_DIRECT);
+        MUST(futimens(file, NULL) == 0 && pwrite(direct, payload, SECTOR, offset) == SECTOR);
+    } else if (strcmp(how, "write") == 0) {
         MUST(pwrite(file, payload, PAYLOAD_SIZE, offset) > 0);
     } else if (strcmp(how, "shared-mapping") == 0) {
         memcpy(map(offset + PAGE, RW, MAP_SHARED, file) + offset, payload, PAYLOAD_SIZE);

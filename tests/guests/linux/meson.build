@@ -33,6 +33,12 @@ foreach bits : ['32', '64']
     link_args: ['-m' + bits, '-nostdlib', '-static', '-Wl,--no-warn-execstack'],
     override_options: plain,
   )
+  guest_programs += executable(
+    'interpreter' + bits, 'interpreter.c',
+    c_args: ['-m' + bits, '-fno-pie', '-ffreestanding', '-idirafter', '/usr/include/x86_64-linux-gnu'],
+    link_args: ['-m' + bits, '-nostdlib', '-static', '-Wl,-e,start'],
+    override_options: plain,
+  )
 endforeach
 
 payload_object = custom_target(

@@ -22,22 +22,19 @@ Engine::Engine(Model& model, System& system, const Policy& policy, const Limits&
           },
           [] { return AlertLog::Time{}; }),
       enforcer(system, alerts, {"guest", "uuid"}),
-      processes({system, memory, rights, mirror, modules, enforcer}, policy, counters, limits) {
+      processes({system, memory, rights, mirror, modules, enforcer}, policy, counters, "", limits) {
     system.install(hooks, processes);
     rights.commit();
 }
 
 void Engine::handle(const std::function<void()>& work, Event* event) {
-    const auto despite_guest = [&](const std::function<void()>& part) {
-        try {
-            part();
-        } catch (const GuestFault& fault) {
-            enforcer.gap(Cause::guest_fault, fault.what());
-        }
-    };
-    despite_guest(work);
+    try {
+        work();
+    } catch (const GuestFault& fault) {
+        enforcer.gap(Cause::guest_fault, fault.what());
+    }
     mirror.commit();
-    despite_guest([&] { enforcer.finish(event); });
+    enforcer.finish(event);
     processes.settle();
 }
 

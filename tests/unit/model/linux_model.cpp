@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <sys/stat.h>
 
+#include "os/linux/dcache.hpp"
 #include "os/linux/regions.hpp"
 
 namespace vesper {
@@ -11,27 +12,33 @@ namespace {
 
 constexpr std::string_view types = R"(
     cpuinfo_x86 x86_capability:64; thread_info flags; sigpending signal; thread_struct fsbase;
-    task_struct thread_info tasks:16 mm tgid stack signal thread_node:16 pending thread;
-    signal_struct thread_head:16; pt_regs ip sp; linux_binprm filename;
+    task_struct thread_info tasks:16 mm tgid stack signal thread_node:16 pending thread fs;
+    signal_struct thread_head:16; pt_regs ip sp; linux_binprm filename interp file buf;
     maple_tree ma_root; mm_context_t vdso_image; vdso_image data size;
-    mm_struct pgd owner exe_file mm_mt context saved_auxv:384;
+    mm_struct pgd owner exe_file mm_mt context saved_auxv:384 arg_start arg_end;
     maple_range_64 pivot@8 slot@128; maple_arange_64 pivot@8 slot@80;
     vm_area_struct vm_start vm_end vm_flags vm_file vm_pgoff anon_vma vm_private_data;
-    path mnt dentry; file f_path:path f_mapping; qstr name; dentry d_parent d_name;
-    vfsmount mnt_root; mount mnt_parent mnt_mountpoint mnt; super_block s_magic; iattr ia_valid;
-    inode i_mode i_ino i_generation i_size i_mtime:16 i_sb i_mapping;
+    path mnt dentry; file f_path:path f_mapping; qstr hash_len name; fs_struct root:path pwd:path;
+    dentry d_parent d_name:qstr d_hash:16 d_inode d_u; mnt_namespace event; kiocb ki_filp;
+    vfsmount mnt_root; mount mnt_parent mnt_mountpoint mnt mnt_mounts:16 mnt_child:16 mnt_ns;
+    super_block s_magic; iattr ia_valid ia_mtime:16 ia_ctime:16;
+    inode i_mode i_ino i_generation i_size i_mtime:16 i_ctime:16 i_sb i_mapping i_dentry i_nlink i_link;
     xarray xa_head; address_space host i_pages; xa_node shift slots:512;
     page flags compound_head mapping _mapcount)";
 
 constexpr std::string_view functions = R"(
     entry_SYSCALL_64 finalize_exec wake_up_new_task exit_mmap mmap_region do_mprotect_pkey move_vma
     setattr_copy __access_remote_vm pin_user_pages_remote arch_ptrace compat_arch_ptrace
-    get_user_pages get_user_pages_fast pin_user_pages pin_user_pages_fast send_sig sys_ni_syscall)";
+    get_user_pages get_user_pages_fast pin_user_pages pin_user_pages_fast send_sig sys_ni_syscall
+    load_script file_modified file_update_time kiocb_modified)";
 
 constexpr std::string_view variables =
-    "boot_cpu_data vmemmap_base init_task vdso_mapping __start_init_task __end_init_task";
+    "boot_cpu_data vmemmap_base init_task vdso_mapping __start_init_task __end_init_task "
+    "dentry_hashtable d_hash_shift jiffies_64";
 
 constexpr uint64_t object_size = 128; // Enough for all but an mm_struct.
+
+constexpr unsigned hash_bits = 6;
 
 Profile& profile() {
     static Profile parsed(LinuxModel::profile_text(), "linux.json");
@@ -67,66 +74,114 @@ lnx::Kernel LinuxModel::find_kernel() {
 }
 
 LinuxModel::LinuxModel(uint64_t frames)
-    : Model(frames), vmemmap_(make(frames * layout().page_struct_size)), mount_(make(object_size)),
-      top_folder_(make(object_size)) {
+    : Model(frames), vmemmap_(make(frames * layout().page_struct_size)), super_(make(8)),
+      buckets_(make(8 << hash_bits)), folders_(make(32)), mount_(make(object_size)) {
     const lnx::Layout& at = layout();
     write(Va{at.banner}, at.banner_text);
     set(Va{at.vmemmap_base}, vmemmap_);
     const Va tasks{at.init_task + at.task_list};
     set(tasks, tasks);
 
+    const lnx::Layout::Naming& naming = at.naming.value();
+    set(Va{naming.hash_table}, buckets_);
+    set(Va{naming.hash_shift}, 32 - hash_bits);
+    set(super_ + at.super_magic, EXT4_SUPER_MAGIC);
+
     // Every file is on a disk that is mounted at /opt.
     const Va outer = make(object_size);
-    const Va slash = make(object_size);
-    const Va opt = make(object_size);
+    const Va slash = add_child({}, "/", make_inode(S_IFDIR));
+    top_folder_ = add_child({}, "/", make_inode(S_IFDIR));
     set(outer + at.mount_parent, outer);
     set(outer + at.mount_root, slash);
-    set(opt + at.dentry_name, make_copy("opt"));
-    set(opt + at.dentry_parent, slash);
+    link(outer + naming.mount_children, mount_ + naming.mount_sibling);
+    set(mount_ + naming.mount_children, mount_ + naming.mount_children);
     set(mount_ + at.mount_parent, outer);
-    set(mount_ + at.mount_point, opt);
+    set(mount_ + at.mount_point, add_child(slash, "opt", make_inode(S_IFDIR)));
     set(mount_ + at.mount_root, top_folder_);
+    for (const uint64_t folder : {naming.folders_root, naming.folders_current}) {
+        set(folders_ + folder + at.path_mount, outer + at.mount_public);
+        set(folders_ + folder + at.path_dentry, slash);
+    }
+    set(Va{at.init_task + naming.task_folders}, folders_);
+}
+
+Va LinuxModel::make_inode(uint64_t mode) {
+    const lnx::Layout& at = layout();
+    const Va inode = make(object_size);
+    set(inode + at.inode_super, super_);
+    set(inode + at.inode_mode, mode);
+    set(inode + at.inode_number, ++last_id_);
+    set(inode + at.naming.value().inode_links, 1);
+    return inode;
+}
+
+// With no parent, it is the root of a file system.
+Va LinuxModel::add_child(Va parent, const std::string& name, Va inode) {
+    const lnx::Layout& at = layout();
+    const lnx::Layout::Naming& naming = at.naming.value();
+    const Va dentry = make(64);
+    const uint32_t hash = lnx::hash_of_name(parent, name);
+    const Va bucket = buckets_ + (hash >> (32 - hash_bits)) * 8UL;
+    set(dentry + at.dentry_parent, parent ? parent : dentry);
+    set(dentry + at.dentry_name, make_copy(name));
+    set(dentry + naming.dentry_hash_and_length, name.size() << 32 | hash);
+    set(dentry + naming.dentry_inode, inode);
+    set(dentry + naming.dentry_chain, word(bucket));
+    set(dentry + naming.dentry_chain + 8, bucket);
+    set(bucket, dentry + naming.dentry_chain);
+    set(inode + naming.inode_dentries, dentry + naming.dentry_sibling);
+    return children_[{parent, name}] = dentry;
+}
+
+Va LinuxModel::add_dentry(const std::string& path, Va inode) {
+    Va dentry = top_folder_;
+    size_t begin = 0;
+    for (size_t end = 0; (end = path.find('/', begin)) != path.npos; begin = end + 1) {
+        const std::string name = path.substr(begin, end - begin);
+        const auto known = children_.find({dentry, name});
+        dentry =
+            known != children_.end() ? known->second : add_child(dentry, name, make_inode(S_IFDIR));
+    }
+    return add_child(dentry, path.substr(begin), inode);
+}
+
+void LinuxModel::add_link(const std::string& path, std::string_view target) {
+    const Va inode = make_inode(S_IFLNK);
+    set(inode + layout().naming.value().inode_link, make_copy(target));
+    add_dentry(path, inode);
 }
 
 LinuxModel::Library LinuxModel::add_library(const std::string& path, uint64_t code_size,
                                             unsigned resident_pages) {
     const lnx::Layout& at = layout();
-    Va dentry = top_folder_;
-    for (size_t begin = 0; begin < path.size();) {
-        const size_t end = std::min(path.find('/', begin), path.size());
-        const Va parent = std::exchange(dentry, make(16));
-        set(dentry + at.dentry_parent, parent);
-        set(dentry + at.dentry_name, make_copy(path.substr(begin, end - begin)));
-        begin = end + 1;
-    }
-    Library library{make(object_size), code_size, {}};
-    const Va inode = make(object_size);
+    const Va inode = make_inode(S_IFREG);
+    Library library{make(object_size), inode, make(at.node_slots + 512), code_size, {}};
     const Va mapping = make(object_size);
-    const Va super = make(8);
     set(library.file + at.file_path + at.path_mount, mount_ + at.mount_public);
-    set(library.file + at.file_path + at.path_dentry, dentry);
+    set(library.file + at.file_path + at.path_dentry, add_dentry(path, inode));
     set(library.file + at.file_mapping, mapping);
     set(mapping + at.mapping_host, inode);
-    set(super + at.super_magic, EXT4_SUPER_MAGIC);
-    set(inode + at.inode_super, super);
-    set(inode + at.inode_mode, S_IFREG);
-    set(inode + at.inode_number, ++last_id_);
     set(inode + at.inode_size, code_size + 2 * page_size);
     set(inode + at.inode_mtime, 1);
     set(inode + at.inode_mapping, mapping);
 
     const Va upper = make(at.node_slots + 512);
-    const Va lower = make(at.node_slots + 512);
     set(mapping + at.mapping_pages, upper + 2);
     set(upper + at.node_shift, 6);
-    set(upper + at.node_slots, lower + 2);
+    set(upper + at.node_slots, library.cache + 2);
     for (uint64_t i = 0; i <= resident_pages; i++) {
-        const Gfn frame = library.pages.emplace_back(memory.allocate());
-        set(lower + at.node_slots + 8 * i, page_struct(frame));
-        set(page_struct(frame) + at.page_flags, uint64_t{1} << at.flag_uptodate);
+        library.pages.push_back(memory.allocate());
+        set_page(library, i);
     }
     write(direct(library.pages[0]), tiny_elf(code_size));
     return library;
+}
+
+void LinuxModel::set_page(const Library& library, uint64_t index) {
+    const lnx::Layout& at = layout();
+    const Va page = page_struct(library.pages.at(index));
+    set(library.cache + at.node_slots + 8 * index, page);
+    set(page + at.page_flags, uint64_t{1} << at.flag_uptodate);
 }
 
 Gfn LinuxModel::private_frame() {
@@ -149,7 +204,9 @@ LinuxModel::Program LinuxModel::add_program(const Library& executable) {
     set(mm + at.mm_owner, program.task);
     set(mm + at.mm_exe_file, executable.file);
     set(mm + at.mm_auxv, AT_EXECFN);
-    set(mm + at.mm_auxv + 8, make_copy("./started"));
+    set(mm + at.mm_auxv + 8, make_copy("/started"));
+    set(mm + at.naming.value().mm_arguments, make_copy("a"));
+    set(mm + at.naming.value().mm_arguments_end, word(mm + at.naming.value().mm_arguments) + 2);
     const Va vdso = make(16);
     set(mm + at.mm_vdso_image, vdso);
     set(vdso + at.vdso_data, direct(executable.pages[0]));
@@ -163,6 +220,7 @@ Va LinuxModel::add_thread(Va leader) {
     for (const uint64_t shared : {at.task_mm, at.task_signal, at.task_tgid}) {
         set(task + shared, word(leader + shared));
     }
+    set(task + at.naming.value().task_folders, folders_);
     set(task + at.task_stack, direct(data + 1));
     link(Va{word(task + at.task_signal)} + at.signal_threads, task + at.task_thread_node);
     return task;

@@ -16,10 +16,17 @@ public:
 
     struct Library {
         Va file;
+        Va inode;
+        Va cache; // The lowest node of its page cache.
         uint64_t code_size;
         std::vector<Gfn> pages; // Those that are resident: the header, and the first of its code.
     };
     Library add_library(const std::string& path, uint64_t code_size, unsigned resident_pages);
+
+    // Puts one of `pages` in the page cache.
+    void set_page(const Library& library, uint64_t index);
+    // A symbolic link. As for a library, `path` is below /opt.
+    void add_link(const std::string& path, std::string_view target);
 
     struct Program {
         SpaceId space;
@@ -43,7 +50,15 @@ public:
 private:
     Va page_struct(Gfn frame) const { return vmemmap_ + frame.value * layout().page_struct_size; }
 
+    Va make_inode(uint64_t mode);
+    Va add_child(Va parent, const std::string& name, Va inode);
+    Va add_dentry(const std::string& path, Va inode);
+
     Va vmemmap_;
+    Va super_;
+    Va buckets_;
+    Va folders_; // Every task's root and current folder.
+    std::map<std::pair<Va, std::string>, Va> children_;
     Va mount_;
     Va top_folder_;
     uint64_t last_id_ = 0;

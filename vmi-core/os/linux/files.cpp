@@ -4,13 +4,9 @@
 #include <sys/stat.h>
 
 #include "base/error.hpp"
-#include "base/text.hpp"
 
 namespace vesper::lnx {
 namespace {
-
-constexpr unsigned path_depth_limit = 2048; // PATH_MAX allows no more.
-constexpr size_t name_limit = 255;
 
 constexpr unsigned xarray_bits = 6;
 constexpr uint64_t xarray_slots = 1 << xarray_bits;
@@ -76,47 +72,39 @@ bool has_flag(const Kernel& kernel, Va page, uint64_t flag) {
 
 } // namespace
 
-std::string path_text(const Kernel& kernel, Va path) {
-    const Layout& at = kernel.layout;
-    Va mount = kernel.pointer(path + at.path_mount) - at.mount_public;
-    Va dentry = kernel.pointer(path + at.path_dentry);
-    std::vector<std::string> names;
-    for (unsigned depth = 0; depth < path_depth_limit; depth++) {
-        if (dentry == kernel.pointer(mount + at.mount_root)) {
-            const Va parent = kernel.pointer(mount + at.mount_parent);
-            if (parent == mount) {
-                break;
-            }
-            dentry = kernel.pointer(mount + at.mount_point);
-            mount = parent;
-            continue;
-        }
-        names.push_back(
-            kernel.memory.read_string(kernel.pointer(dentry + at.dentry_name), name_limit));
-        const Va parent = kernel.pointer(dentry + at.dentry_parent);
-        if (parent == dentry) {
-            break; // It is in no folder, as a memfd is.
-        }
-        dentry = parent;
-    }
-    std::string text;
-    for (auto name = names.rbegin(); name != names.rend(); ++name) {
-        text.append("/").append(*name);
-    }
-    return shortened(std::move(text));
+Va inode_of(const Kernel& kernel, Va file) {
+    return kernel.pointer(kernel.pointer(file + kernel.layout.file_mapping) +
+                          kernel.layout.mapping_host);
+}
+
+uint64_t read_time(const Kernel& kernel, Va time) {
+    const auto [seconds, nanoseconds] = kernel.memory.read<std::array<uint64_t, 2>>(time);
+    return seconds * one_second + nanoseconds;
 }
 
 File file_of_inode(const Kernel& kernel, Va inode) {
     const Layout& at = kernel.layout;
-    const auto [seconds, nanoseconds] =
-        kernel.memory.read<std::array<uint64_t, 2>>(inode + at.inode_mtime);
+    const uint64_t modified = read_time(kernel, inode + at.inode_mtime);
     const uint64_t generation = kernel.memory.read<uint32_t>(inode + at.inode_generation);
+    // The address of a superblock is mixed first, or files on two file systems could cancel out.
     const uint64_t identity = kernel.word(inode + at.inode_number) ^ generation << 32 ^
-                              kernel.word(inode + at.inode_super);
+                              kernel.word(inode + at.inode_super) * 0x9e3779b97f4a7c15;
     return {.handle = inode.value,
             .serial = identity << 1 | 1,
             .size = kernel.word(inode + at.inode_size),
-            .modified = seconds * 1'000'000'000 + nanoseconds};
+            .modified = modified,
+            .written_last =
+                at.times && read_time(kernel, inode + at.times->inode_ctime) == modified};
+}
+
+std::optional<std::string> first_page_of(const Kernel& kernel, Va inode) {
+    const File file = file_of_inode(kernel, inode);
+    const auto frame = frame_of_page(kernel, file, 0);
+    if (!frame) {
+        return std::nullopt;
+    }
+    const Page& page = page_at(kernel.physical, *frame);
+    return std::string(page.begin(), page.begin() + std::min(file.size, page_size));
 }
 
 File file_of_vdso(const Kernel& kernel, Va image) {

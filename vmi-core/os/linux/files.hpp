@@ -5,8 +5,14 @@
 
 namespace vesper::lnx {
 
-// `path` is a struct path.
-std::string path_text(const Kernel& kernel, Va path);
+constexpr uint64_t one_second = 1'000'000'000;
+// A struct timespec64, in nanoseconds.
+uint64_t read_time(const Kernel& kernel, Va time);
+
+// The inode that holds the pages of a struct file.
+Va inode_of(const Kernel& kernel, Va file);
+// Nothing, if it is not in memory.
+std::optional<std::string> first_page_of(const Kernel& kernel, Va inode);
 
 File file_of_inode(const Kernel& kernel, Va inode);
 // The vDSO is an ELF file that lives in the kernel's image.

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-
 #include "os/profile.hpp"
 
 namespace vesper::lnx {
@@ -12,33 +9,68 @@ class Layout {
     Profile* p; // Only while the members below are being filled.
 
 public:
-    // The ways in which executable memory can spread, other than mmap, mprotect and a move.
+    // The ways in which executable memory can spread, other than mmap, mprotect and a move. A
+    // compiler may have inlined one.
     struct Growth {
-        uint64_t mprotect_fixup;
-        uint64_t vma_to_resize;
-        uint64_t install_special_mapping;
-        std::vector<uint64_t> set_personality;
-        uint64_t task_personality;
+        Profile* p;
+
+        uint64_t mprotect_fixup = p->symbol("mprotect_fixup");
+        uint64_t vma_to_resize = p->symbol("vma_to_resize");
+        uint64_t install_special_mapping = p->symbol("_install_special_mapping");
+        std::vector<uint64_t> set_personality = {p->symbol("__x64_sys_personality"),
+                                                 p->symbol("__ia32_sys_personality")};
+        uint64_t task_personality = p->offset("task_struct", "personality");
     };
 
-private:
-    // A compiler may have inlined one, and a profile that an earlier release imported has none.
-    std::optional<Growth> find_growth() {
-        constexpr std::array names = {"mprotect_fixup", "vma_to_resize", "_install_special_mapping",
-                                      "__x64_sys_personality", "__ia32_sys_personality"};
-        const auto personality = p->offset_if_any("task_struct", "personality");
-        if (!personality ||
-            !std::ranges::all_of(names, [&](auto name) { return p->has_symbol(name); })) {
-            return std::nullopt;
-        }
-        return Growth{p->symbol(names[0]),
-                      p->symbol(names[1]),
-                      p->symbol(names[2]),
-                      {p->symbol(names[3]), p->symbol(names[4])},
-                      *personality};
-    }
+    // For finding all the names of a file.
+    struct Naming {
+        Profile* p;
 
-public:
+        uint64_t hash_table = p->symbol("dentry_hashtable");
+        uint64_t hash_shift = p->symbol("d_hash_shift");
+        uint64_t dentry_chain = p->offset("dentry", "d_hash");
+        uint64_t dentry_hash_and_length =
+            p->offset("dentry", "d_name") + p->offset("qstr", "hash_len");
+        uint64_t dentry_inode = p->offset("dentry", "d_inode");
+        uint64_t dentry_sibling = p->offset("dentry", "d_u"); // Among those of its inode.
+        uint64_t inode_dentries = p->offset("inode", "i_dentry");
+        uint64_t inode_links = p->offset("inode", "i_nlink");
+        uint64_t inode_link = p->offset("inode", "i_link");
+        uint64_t mount_children = p->offset("mount", "mnt_mounts");
+        uint64_t mount_sibling = p->offset("mount", "mnt_child");
+        uint64_t mount_namespace = p->offset("mount", "mnt_ns");
+        uint64_t namespace_event = p->offset("mnt_namespace", "event");
+        uint64_t task_folders = p->offset("task_struct", "fs");
+        uint64_t folders_root = p->offset("fs_struct", "root");
+        uint64_t folders_current = p->offset("fs_struct", "pwd");
+        uint64_t mm_arguments = p->offset("mm_struct", "arg_start");
+        uint64_t mm_arguments_end = p->offset("mm_struct", "arg_end");
+        uint64_t binprm_interpreter = p->offset("linux_binprm", "interp");
+    };
+
+    // For seeing a script's file. The code for scripts may be in a kernel module.
+    struct Scripts {
+        Profile* p;
+
+        uint64_t load_script = p->symbol("load_script");
+        uint64_t binprm_file = p->offset("linux_binprm", "file");
+        uint64_t binprm_start = p->offset("linux_binprm", "buf");
+    };
+
+    // For telling a change of a file's time from a write.
+    struct Times {
+        Profile* p;
+
+        std::vector<uint64_t> note_write = {p->symbol("file_modified"),
+                                            p->symbol("file_update_time")};
+        uint64_t note_request = p->symbol("kiocb_modified");
+        uint64_t request_file = p->offset("kiocb", "ki_filp");
+        uint64_t jiffies = p->symbol("jiffies_64");
+        uint64_t attributes_mtime = p->offset("iattr", "ia_mtime");
+        uint64_t attributes_ctime = p->offset("iattr", "ia_ctime");
+        uint64_t inode_ctime = p->offset("inode", "i_ctime");
+    };
+
     explicit Layout(Profile& profile) : p(&profile) {
         p = nullptr;
         profile.require_complete(
@@ -70,7 +102,10 @@ public:
     std::vector<uint64_t> pin_own_pages = {
         p->symbol("get_user_pages"), p->symbol("get_user_pages_fast"), p->symbol("pin_user_pages"),
         p->symbol("pin_user_pages_fast")};
-    std::optional<Growth> growth = find_growth();
+    std::optional<Growth> growth = p->if_complete<Growth>();
+    std::optional<Naming> naming = p->if_complete<Naming>();
+    std::optional<Scripts> scripts = p->if_complete<Scripts>();
+    std::optional<Times> times = p->if_complete<Times>();
     uint64_t send_sig = p->symbol("send_sig");
     uint64_t return_error = p->symbol("sys_ni_syscall"); // A long, and does nothing else.
 
@@ -98,8 +133,10 @@ public:
     uint64_t mm_exe_file = p->offset("mm_struct", "exe_file");
     uint64_t mm_auxv = p->offset("mm_struct", "saved_auxv");
     uint64_t mm_tree_root = p->offset("mm_struct", "mm_mt") + p->offset("maple_tree", "ma_root");
+    // Older versions of dwarf2json do not call a structure by its typedef's name.
+    std::string context_type = p->type_of("mm_struct", "context").value_or("mm_context_t");
     uint64_t mm_vdso_image =
-        p->offset("mm_struct", "context") + p->offset("mm_context_t", "vdso_image");
+        p->offset("mm_struct", "context") + p->offset(context_type, "vdso_image");
     uint64_t vdso_data = p->offset("vdso_image", "data");
     uint64_t vdso_size = p->offset("vdso_image", "size");
 

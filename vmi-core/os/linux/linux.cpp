@@ -4,6 +4,7 @@
 #include <sys/personality.h>
 
 #include "os/linux/door.hpp"
+#include "os/linux/exec.hpp"
 #include "os/linux/files.hpp"
 #include "os/linux/regions.hpp"
 #include "os/linux/tasks.hpp"
@@ -16,7 +17,7 @@ constexpr uint64_t tif_sigpending = 1 << 2;
 } // namespace
 
 void Linux::install(Hooks& hooks, Activity& activity) {
-    probes_.emplace(kernel_, hooks, activity);
+    probes_.emplace(kernel_, names_, hooks, activity);
 }
 
 void Linux::watch_pinning(bool watch) {
@@ -31,22 +32,26 @@ bool Linux::stop() {
 std::vector<ProcessInfo> Linux::processes() const {
     std::vector<ProcessInfo> all;
     for (const Va task : user_tasks(kernel_)) {
-        ProcessInfo& process =
-            all.emplace_back(lnx::describe(kernel_, space_of(kernel_, task), task));
-        process.started_as = path_started_as(kernel_, process.space);
+        all.push_back(lnx::describe(kernel_, names_, space_of(kernel_, task), task));
     }
     return all;
 }
 
 ProcessInfo Linux::describe(SpaceId space) const {
-    ProcessInfo process = lnx::describe(kernel_, space, owner_of(kernel_, space));
-    process.started_as = path_started_as(kernel_, space);
-    return process;
+    return lnx::describe(kernel_, names_, space, owner_of(kernel_, space));
 }
 
 ProcessInfo Linux::current(const Event& event) const {
     const Va task = current_task(kernel_, event);
-    return lnx::describe(kernel_, space_of(kernel_, task), task);
+    return lnx::describe(kernel_, names_, space_of(kernel_, task), task);
+}
+
+bool Linux::recall_start(ProcessInfo& process) const {
+    return lnx::recall_start(kernel_, names_, process);
+}
+
+std::vector<std::string> Linux::first_arguments(SpaceId space) const {
+    return lnx::first_arguments(kernel_, space);
 }
 
 std::vector<Gfn> Linux::roots(SpaceId space) const {
@@ -103,10 +108,9 @@ std::vector<Region> Linux::regions(SpaceId space, Range range) const {
     return lnx::regions(kernel_, mm_of(space), range);
 }
 
-std::string Linux::path_of(const Region& region) const {
-    return is_vdso(region.file)
-               ? "[vdso]"
-               : path_text(kernel_, Va{region.name_handle} + kernel_.layout.file_path);
+std::vector<std::string> Linux::paths_of(const Region& region) const {
+    return is_vdso(region.file) ? std::vector<std::string>{"[vdso]"}
+                                : names_.of_file(Va{region.name_handle}).paths;
 }
 
 std::vector<System::FilePage> Linux::resident(const File& file, Interval<uint64_t> pages) const {

@@ -19,6 +19,12 @@ public:
     std::vector<ProcessInfo> processes() const override;
     ProcessInfo describe(SpaceId space) const override;
     ProcessInfo current(const Event& event) const override;
+    bool recall_start(ProcessInfo& process) const override;
+    std::vector<std::string> first_arguments(SpaceId space) const override;
+    std::optional<PathLookup> look_up(const std::string& path) const override {
+        return names_.look_up(path);
+    }
+    bool needs_newer_profile() const override { return !kernel_.layout.naming; }
     std::vector<Gfn> roots(SpaceId space) const override;
     Gfn kernel_root() const override { return kernel_.memory.root(); }
     bool announces_code(SpaceId space) const override;
@@ -31,7 +37,7 @@ public:
     void kill(Event* event, SpaceId space) override;
 
     std::vector<Region> regions(SpaceId space, Range range) const override;
-    std::string path_of(const Region& region) const override;
+    std::vector<std::string> paths_of(const Region& region) const override;
     std::vector<FilePage> resident(const File& file, Interval<uint64_t> pages) const override;
     std::optional<Gfn> frame_of_page(const File& file, uint64_t index) const override;
     Ownership ownership(Gfn frame) const override;
@@ -45,6 +51,7 @@ private:
     std::vector<Va> threads_of(SpaceId space) const;
 
     Kernel kernel_;
+    Names names_{kernel_};
     std::optional<Probes> probes_;
 };
 

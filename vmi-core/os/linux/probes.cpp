@@ -7,6 +7,8 @@
 #include <linux/ptrace.h>
 #include <sys/mman.h>
 
+#include "base/error.hpp"
+#include "os/linux/exec.hpp"
 #include "os/linux/files.hpp"
 #include "os/linux/regions.hpp"
 #include "os/linux/tasks.hpp"
@@ -15,7 +17,14 @@ namespace vesper::lnx {
 namespace {
 
 constexpr uint32_t foll_write = 0x1;
+constexpr uint32_t attr_size = 1 << 3;
 constexpr uint32_t attr_mtime = 1 << 5;
+constexpr uint32_t script_bit = 0x2000; // It is set in "#!", and clear at the start of an ELF file.
+constexpr size_t scripts_kept = 256;    // An exec that fails leaves its entry behind.
+// For how many jiffies a write could get the same time as an earlier change: by the kernel's own
+// clock, and on a file system that keeps only seconds.
+constexpr uint64_t fine_time_jiffies = 3;
+constexpr uint64_t coarse_time_jiffies = 2500;
 constexpr std::array<Gpr, 6> argument_registers = {rdi, rsi, rdx, rcx, r8, r9};
 
 uint64_t argument(const Event& event, size_t number) {
@@ -40,14 +49,14 @@ std::optional<vesper_hook_filter> by_field(size_t argument, uint64_t offset, uin
 constexpr vesper_hook_filter if_protected = if_set(0, 0, true);
 
 Range pages_at(uint64_t start, uint64_t count) {
-    return user_span(Va{start}, (std::min(count, user_range.size() / page_size) * page_size) -
-                                    start % page_size);
+    const uint64_t bytes = std::min(count, user_range.size() / page_size) * page_size;
+    return user_span(Va{start}, bytes - std::min(bytes, start % page_size));
 }
 
 } // namespace
 
-Probes::Probes(const Kernel& kernel, Hooks& hooks, Activity& activity)
-    : kernel_(kernel), hooks_(hooks), activity_(activity) {
+Probes::Probes(const Kernel& kernel, const Names& names, Hooks& hooks, Activity& activity)
+    : kernel_(kernel), names_(names), hooks_(hooks), activity_(activity) {
     const Layout& at = kernel.layout;
     add(at.finalize_exec, &Probes::on_exec);
     add(at.wake_up_new_task, &Probes::on_fork, if_protected);
@@ -73,6 +82,17 @@ Probes::Probes(const Kernel& kernel, Hooks& hooks, Activity& activity)
             add(symbol, &Probes::on_personality, if_protected);
         }
     }
+    if (const auto& scripts = at.scripts) {
+        add(scripts->load_script, &Probes::on_script,
+            by_field(0, scripts->binprm_start, script_bit, VESPER_ANY_SPACE));
+    }
+    if (const auto& times = at.times) {
+        for (const uint64_t symbol : times->note_write) {
+            add(symbol, &Probes::on_file_write);
+        }
+        add(times->note_request, &Probes::on_write_request);
+        watch_writes(false);
+    }
     watch_pinning(false);
 }
 
@@ -89,15 +109,50 @@ void Probes::watch_pinning(bool watch) {
     }
 }
 
+void Probes::watch_writes(bool watch) {
+    const Layout::Times& times = kernel_.layout.times.value();
+    for (const uint64_t symbol : times.note_write) {
+        hooks_.enable(kernel_.symbol(symbol), watch);
+    }
+    hooks_.enable(kernel_.symbol(times.note_request), watch);
+}
+
 SpaceId Probes::caller(const Event& event) const {
     return space_of(kernel_, current_task(kernel_, event));
 }
 
+// load_script(bprm), which is tried on each file. By the end of the exec, a script has been closed.
+void Probes::on_script(Event& event) {
+    const Layout& at = kernel_.layout;
+    const Va binprm{argument(event, 0)};
+    const Va given = kernel_.pointer(binprm + at.binprm_filename);
+    // An interpreter may be a script in its turn.
+    if (kernel_.memory.read_string(binprm + at.scripts.value().binprm_start, 2) == "#!" &&
+        at.naming && kernel_.pointer(binprm + at.naming->binprm_interpreter) == given) {
+        if (scripts_.size() == scripts_kept) {
+            scripts_.clear();
+        }
+        scripts_[{binprm, kernel_.memory.read_string(given, PATH_MAX)}] =
+            names_.of_file(kernel_.pointer(binprm + at.scripts.value().binprm_file));
+    }
+}
+
 // finalize_exec(bprm)
 void Probes::on_exec(Event& event) {
-    ProcessInfo process = describe(kernel_, caller(event), current_task(kernel_, event));
-    const Va name = kernel_.pointer(Va{argument(event, 0)} + kernel_.layout.binprm_filename);
-    process.started_as = kernel_.memory.read_string(name, PATH_MAX);
+    const Va binprm{argument(event, 0)};
+    const Va task = current_task(kernel_, event);
+    ProcessInfo process = describe(kernel_, names_, space_of(kernel_, task), task);
+    process.started_as = kernel_.memory.read_string(
+        kernel_.pointer(binprm + kernel_.layout.binprm_filename), PATH_MAX);
+    const auto script = scripts_.extract({binprm, process.started_as});
+    try {
+        describe_exec(kernel_, names_, task, binprm,
+                      script ? std::optional(script.mapped()) : std::nullopt, process);
+    } catch (const GuestFault& fault) { // Its real paths still count.
+        activity_.started(process);
+        throw GuestFault("{} (pid {}) cannot be identified by its links: {}", process.executable,
+                         process.pid, fault.what());
+    }
     activity_.started(process);
 }
 
@@ -106,7 +161,7 @@ void Probes::on_fork(Event& event) {
     const Va task{argument(event, 0)};
     const SpaceId child = space_of(kernel_, task);
     if (const SpaceId parent = caller(event); child && child != parent) {
-        activity_.forked(parent, describe(kernel_, child, task));
+        activity_.forked(parent, numbers_of(kernel_, child, task));
     }
 }
 
@@ -128,8 +183,17 @@ void Probes::on_mmap(Event& event) {
 
 // do_mprotect_pkey(address, length, protection, key)
 void Probes::on_mprotect(Event& event) {
+    constexpr uint64_t prot_sem = 0x8;
+    constexpr uint64_t known =
+        PROT_READ | PROT_WRITE | PROT_EXEC | prot_sem | PROT_GROWSDOWN | PROT_GROWSUP;
+    const Range range =
+        user_span(Va{argument(event, 0)}, pages_for(argument(event, 1)) * page_size);
+    // The kernel has yet to check these arguments, and will change nothing if they are wrong.
+    if (range.empty() || argument(event, 0) % page_size != 0 ||
+        argument(event, 1) > ~argument(event, 0) || (argument(event, 2) & ~known) != 0) {
+        return;
+    }
     const SpaceId space = caller(event);
-    const Range range = pages_at(argument(event, 0), pages_for(argument(event, 1)));
     if ((argument(event, 2) & PROT_EXEC) != 0) {
         activity_.may_execute(space, range);
         activity_.making_executable(space, range);
@@ -177,12 +241,46 @@ void Probes::on_mremap(Event& event) {
     enforce(event, activity_.writing(event, target, range), target, Result::not_permitted);
 }
 
-// setattr_copy(namespace, inode, attributes), which comes after the permission checks.
+// setattr_copy(namespace, inode, attributes), which comes after the permission checks. The inode
+// still has its old time, which shows whether it has been written.
 void Probes::on_setattr(Event& event) {
-    const Va valid = Va{argument(event, 2)} + kernel_.layout.attributes_valid;
-    if ((kernel_.memory.read<uint32_t>(valid) & attr_mtime) != 0) {
-        activity_.retiming(file_of_inode(kernel_, Va{argument(event, 1)}));
+    const auto& times = kernel_.layout.times;
+    const Va attributes{argument(event, 2)};
+    const auto valid = kernel_.memory.read<uint32_t>(attributes + kernel_.layout.attributes_valid);
+    if ((valid & attr_mtime) == 0) {
+        return;
     }
+    const File file = file_of_inode(kernel_, Va{argument(event, 1)});
+    if (!times || (valid & attr_size) != 0) {
+        activity_.changing(file);
+        return;
+    }
+    const uint64_t modified = read_time(kernel_, attributes + times->attributes_mtime);
+    const uint64_t now = read_time(kernel_, attributes + times->attributes_ctime);
+    if (activity_.retiming(file, modified, int64_t(modified - now) > 0)) {
+        watch_writes_until_ =
+            std::max(watch_writes_until_,
+                     kernel_.word(kernel_.symbol(times->jiffies)) +
+                         (now % one_second == 0 ? coarse_time_jiffies : fine_time_jiffies));
+        watch_writes(true);
+    }
+}
+
+// file_modified(file) and file_update_time(file). Every write comes by one of them or the next, so
+// they are hooked only for a moment.
+void Probes::on_file_write(Event& event) {
+    note_write(Va{argument(event, 0)});
+}
+
+// kiocb_modified(request)
+void Probes::on_write_request(Event& event) {
+    note_write(kernel_.pointer(Va{argument(event, 0)} + kernel_.layout.times.value().request_file));
+}
+
+void Probes::note_write(Va file) {
+    watch_writes(kernel_.word(kernel_.symbol(kernel_.layout.times.value().jiffies)) <=
+                 watch_writes_until_);
+    activity_.changing(file_of_inode(kernel_, inode_of(kernel_, file)));
 }
 
 // __access_remote_vm(mm, address, buffer, length, flags), for /proc/PID/mem and ptrace. It returns

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "os/linux/kernel.hpp"
+#include "os/linux/names.hpp"
 #include "os/system.hpp"
 
 namespace vesper::lnx {
@@ -9,7 +9,7 @@ namespace vesper::lnx {
 // after the kernel has resolved and pinned its arguments, so no thread can change them under us.
 class Probes {
 public:
-    Probes(const Kernel& kernel, Hooks& hooks, Activity& activity);
+    Probes(const Kernel& kernel, const Names& names, Hooks& hooks, Activity& activity);
 
     void watch_pinning(bool watch);
     void stop() { hooks_.disable_all(); }
@@ -18,6 +18,9 @@ private:
     using Handler = void (Probes::*)(Event&);
     void add(uint64_t symbol, Handler handler, std::optional<vesper_hook_filter> filter = {});
 
+    void watch_writes(bool watch);
+
+    void on_script(Event& event);
     void on_exec(Event& event);
     void on_fork(Event& event);
     void on_exit(Event& event);
@@ -29,6 +32,9 @@ private:
     void on_special_mapping(Event& event);
     void on_personality(Event& event);
     void on_setattr(Event& event);
+    void on_file_write(Event& event);
+    void on_write_request(Event& event);
+    void note_write(Va file);
     void on_remote_copy(Event& event);
     void on_remote_pin(Event& event);
     void on_own_pin(Event& event);
@@ -40,8 +46,12 @@ private:
     void enforce(Event& event, Action action, SpaceId target, Result result) const;
 
     const Kernel& kernel_;
+    const Names& names_;
     Hooks& hooks_;
     Activity& activity_;
+    // Of execs that are under way, by their linux_binprm and the path that they were given.
+    std::map<std::pair<Va, std::string>, FileNames> scripts_;
+    uint64_t watch_writes_until_ = 0; // In jiffies.
 };
 
 } // namespace vesper::lnx

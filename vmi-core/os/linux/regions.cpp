@@ -33,12 +33,14 @@ Region make_region(const Kernel& kernel, Range range, uint64_t flags, Va file,
     region.executable = (flags & vm_exec) != 0;
     region.writable = (flags & vm_write) != 0;
     region.grows = (flags & vm_grows_down) != 0;
+    // Only the page for uprobes is executable, has no file, and can never be read or written.
+    region.for_tracing =
+        !file && (flags & (vm_exec | vm_may_read | vm_may_write | vm_io)) == (vm_exec | vm_io);
     region.offset = page_offset * page_size;
     if ((flags & vm_may_share) != 0) {
         region.backing = Region::Backing::shared;
     } else if (file) {
-        const Va mapping = kernel.pointer(file + kernel.layout.file_mapping);
-        const Va inode = kernel.pointer(mapping + kernel.layout.mapping_host);
+        const Va inode = inode_of(kernel, file);
         region.backing = Region::Backing::shared;
         if (is_ordinary_file(kernel, inode)) {
             region.backing = Region::Backing::file;

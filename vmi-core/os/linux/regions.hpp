@@ -9,8 +9,11 @@ enum VmFlag : uint32_t {
     vm_read = 0x1,
     vm_write = 0x2,
     vm_exec = 0x4,
+    vm_may_read = 0x10,
+    vm_may_write = 0x20,
     vm_may_share = 0x80,
-    vm_grows_down = 0x100
+    vm_grows_down = 0x100,
+    vm_io = 0x4000
 };
 
 // A mapping from its parts, as mmap has them. `file` is a struct file, or null.

@@ -1,11 +1,9 @@
 #include "os/linux/tasks.hpp"
 
-#include <climits>
 #include <elf.h>
 #include <unordered_set>
 
 #include "base/error.hpp"
-#include "os/linux/files.hpp"
 
 namespace vesper::lnx {
 namespace {
@@ -66,7 +64,7 @@ std::vector<Va> user_tasks(const Kernel& kernel) {
     return tasks;
 }
 
-ProcessInfo describe(const Kernel& kernel, SpaceId space, Va task) {
+ProcessInfo numbers_of(const Kernel& kernel, SpaceId space, Va task) {
     const Layout& at = kernel.layout;
     ProcessInfo process;
     process.space = space;
@@ -74,21 +72,27 @@ ProcessInfo describe(const Kernel& kernel, SpaceId space, Va task) {
     if (const Va parent = task && at.task_parent ? kernel.pointer(task + *at.task_parent) : Va{}) {
         process.parent = kernel.memory.read<uint32_t>(parent + at.task_tgid);
     }
-    const Va file = space ? kernel.pointer(mm_of(space) + at.mm_exe_file) : Va{};
-    process.executable = file ? path_text(kernel, file + at.file_path) : "[kernel]";
     return process;
 }
 
-std::string path_started_as(const Kernel& kernel, SpaceId space) {
-    constexpr size_t vectors = 24;
-    for (const Elf64_auxv_t& vector : kernel.memory.read<std::array<Elf64_auxv_t, vectors>>(
-             mm_of(space) + kernel.layout.mm_auxv)) {
-        if (vector.a_type == AT_EXECFN) {
-            return VirtualMemory(kernel.physical, root_of(kernel, space))
-                .read_string(Va{vector.a_un.a_val}, PATH_MAX);
-        }
+ProcessInfo describe(const Kernel& kernel, const Names& names, SpaceId space, Va task) {
+    const Layout& at = kernel.layout;
+    ProcessInfo process = numbers_of(kernel, space, task);
+    const Va file = space ? kernel.pointer(mm_of(space) + at.mm_exe_file) : Va{};
+    if (!file) {
+        process.executable = "[kernel]";
+        return process;
     }
-    return {};
+    process.program = names.of_file(file);
+    process.executable = std::move(process.program.paths.front());
+    process.program.paths.erase(process.program.paths.begin());
+    // The kernel keeps the vectors that it gave the program, and they hold its random addresses.
+    const auto vectors =
+        kernel.memory.read<std::array<char, auxiliary_vectors * sizeof(Elf64_auxv_t)>>(
+            mm_of(space) + at.mm_auxv);
+    process.image =
+        std::hash<std::string_view>()({vectors.data(), vectors.size()}) ^ process.program.file;
+    return process;
 }
 
 Gfn root_of(const Kernel& kernel, SpaceId space) {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "facts/facts.hpp"
-#include "os/linux/kernel.hpp"
+#include "os/linux/names.hpp"
 
 namespace vesper::lnx {
 
 constexpr size_t task_limit = 1 << 18;
+constexpr size_t auxiliary_vectors = 24; // That we read, of those in an mm_struct.
 
 // A space's id is the address of its mm_struct.
 inline Va mm_of(SpaceId space) {
@@ -20,9 +21,9 @@ std::vector<Va> threads_beside(const Kernel& kernel, Va task, size_t limit = tas
 // One task for each address space.
 std::vector<Va> user_tasks(const Kernel& kernel);
 
-ProcessInfo describe(const Kernel& kernel, SpaceId space, Va task);
-// The path given to exec, from the process's own stack. Empty if that is paged out.
-std::string path_started_as(const Kernel& kernel, SpaceId space);
+// Only the space, the pid and the parent.
+ProcessInfo numbers_of(const Kernel& kernel, SpaceId space, Va task);
+ProcessInfo describe(const Kernel& kernel, const Names& names, SpaceId space, Va task);
 Gfn root_of(const Kernel& kernel, SpaceId space);
 
 } // namespace vesper::lnx

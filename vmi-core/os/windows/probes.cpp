@@ -13,8 +13,8 @@ constexpr uint64_t killed_status = 0xc0000409; // What Windows' own mitigations 
 constexpr uint64_t current_process = ~uint64_t{0};
 constexpr uint8_t user_mode = 1;
 constexpr uint64_t writable_protections = 0xcc; // READWRITE and WRITECOPY, with or without EXECUTE.
-constexpr auto apc_patience = std::chrono::seconds(10);
 constexpr size_t apc_caller_limit = 1024;
+constexpr size_t apc_callers_checked = 8;      // In one event.
 constexpr uint32_t system_call_count = 0x2000; // Windows ignores the higher bits of a number.
 // Of processes that have not run yet: one creator's, and all.
 constexpr ptrdiff_t children_limit = 1024;
@@ -206,6 +206,9 @@ void Probes::on_clean_address_space(Event& event) {
     const SpaceId space{calls_.argument(event, 0)};
     std::erase_if(creators_,
                   [&](const auto& entry) { return entry.first == space || entry.second == space; });
+    std::erase_if(apc_callers_, [&](const auto& entry) { return entry.second.process == space; });
+    apc_crowd_.erase(apc_crowd_.lower_bound({space, 0}),
+                     apc_crowd_.upper_bound({space, UINT32_MAX}));
     doomed_.erase(space);
     enable(kernel_.layout.access_fault, !doomed_.empty());
     ended_.push_back(space);
@@ -270,11 +273,12 @@ void Probes::on_set_context(Event& event) {
 void Probes::on_queue_apc(Event& event) {
     const Va thread = current_thread(kernel_, event);
     const ApcCaller caller{kernel_.read<uint32_t>(thread + kernel_.layout.thread_call),
-                           std::chrono::steady_clock::now()};
+                           owner_of(kernel_, thread)};
     if (apc_callers_.size() < apc_caller_limit || apc_callers_.contains(thread)) {
         apc_callers_[thread] = caller;
     } else { // Threads whose calls fail could crowd the rest out, so the rest go by the call alone.
-        apc_crowd_[caller.system_call % system_call_count] = caller.since;
+        count_limit("apc_callers");
+        apc_crowd_.emplace(caller.process, caller.system_call % system_call_count);
     }
     enable(kernel_.layout.insert_apc, true);
 }
@@ -287,18 +291,31 @@ void Probes::on_insert_apc(Event& event) {
     const auto call = kernel_.read<uint32_t>(caller + at.thread_call);
     const bool ours =
         ((apc_callers_.contains(caller) && call == apc_callers_[caller].system_call) ||
-         apc_crowd_.contains(call % system_call_count)) &&
+         apc_crowd_.contains({owner_of(kernel_, caller), call % system_call_count})) &&
         kernel_.read<uint8_t>(apc + at.apc_mode) == user_mode;
-    // A call that failed early never comes here.
-    const auto now = std::chrono::steady_clock::now();
-    std::erase_if(apc_callers_, [&](const auto& entry) {
-        return (ours && entry.first == caller) || now - entry.second.since > apc_patience;
-    });
-    std::erase_if(apc_crowd_, [&](const auto& entry) { return now - entry.second > apc_patience; });
+    if (ours) {
+        apc_callers_.erase(caller);
+    }
+    forget_apc_callers();
     enable(at.insert_apc, !apc_callers_.empty() || !apc_crowd_.empty());
     if (ours) {
         check_intrusion(event, owner_of(kernel_, kernel_.pointer(apc + at.apc_thread)),
                         Act::Kind::queue_apc, 0);
+    }
+}
+
+// A call that failed early never comes to KeInsertQueueApc. A thread may be held up for any time,
+// so it is known to have left the call only once it has made another, or has gone.
+void Probes::forget_apc_callers() {
+    for (size_t i = 0; i < apc_callers_checked && !apc_callers_.empty(); i++) {
+        auto next = apc_callers_.upper_bound(last_checked_);
+        next = next != apc_callers_.end() ? next : apc_callers_.begin();
+        last_checked_ = next->first;
+        const Va call = next->first + kernel_.layout.thread_call;
+        if (!kernel_.memory.find(call) ||
+            kernel_.read<uint32_t>(call) != next->second.system_call) {
+            apc_callers_.erase(next);
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <deque>
 #include <set>
 
@@ -42,6 +41,7 @@ private:
     void on_set_context(Event& event);
     void on_queue_apc(Event& event);
     void on_insert_apc(Event& event);
+    void forget_apc_callers();
     void on_map_call(Event& event);
     void on_map_image(Event& event);
     void on_map_data(Event& event);
@@ -57,7 +57,7 @@ private:
 
     struct ApcCaller {
         uint32_t system_call;
-        std::chrono::steady_clock::time_point since;
+        SpaceId process;
     };
 
     const Kernel& kernel_;
@@ -71,7 +71,8 @@ private:
     std::set<SpaceId> doomed_;
     std::deque<SpaceId> ended_; // The latest.
     std::map<Va, ApcCaller> apc_callers_;
-    std::map<uint32_t, std::chrono::steady_clock::time_point> apc_crowd_; // By system call.
+    Va last_checked_;
+    std::set<std::pair<SpaceId, uint32_t>> apc_crowd_; // Processes, with system calls.
     bool stopped_ = false;
 };
 

@@ -62,6 +62,11 @@ ProcessInfo describe(const Kernel& kernel, const Paths& paths, SpaceId space) {
     if (const auto parent = kernel.layout.process_parent) {
         process.parent = kernel.read<uint32_t>(process_of(space) + *parent);
     }
+    // These are never paged out, and no later process is likely to have all four.
+    process.image = std::hash<std::string>()(
+        fmt::format("{} {} {} {}", space.value, process.pid, process.parent,
+                    kernel.memory.read_string(process_of(space) + kernel.layout.process_short_name,
+                                              short_name_length)));
     try {
         process.executable = path_of(kernel, paths, process_of(space));
     } catch (const GuestFault&) {

@@ -71,9 +71,9 @@ std::vector<Region> Windows::regions(SpaceId space, Range range) const {
     return nt::regions(kernel_, process_of(space), range);
 }
 
-std::string Windows::path_of(const Region& region) const {
+std::vector<std::string> Windows::paths_of(const Region& region) const {
     try {
-        return paths_.of_file(Va{region.name_handle});
+        return {paths_.of_file(Va{region.name_handle})};
     } catch (const GuestFault&) {
         return {};
     }

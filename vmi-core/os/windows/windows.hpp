@@ -18,6 +18,12 @@ public:
     std::vector<ProcessInfo> processes() const override;
     ProcessInfo describe(SpaceId space) const override;
     ProcessInfo current(const Event& event) const override;
+    // Windows records the path that each process's file really has, and runs no script as a
+    // program.
+    bool recall_start(ProcessInfo& /*process*/) const override { return true; }
+    std::vector<std::string> first_arguments(SpaceId /*space*/) const override { return {}; }
+    std::optional<PathLookup> look_up(const std::string& /*path*/) const override { return {}; }
+    bool needs_newer_profile() const override { return false; }
     std::vector<Gfn> roots(SpaceId space) const override { return roots_of(kernel_, space); }
     Gfn kernel_root() const override { return kernel_.memory.root(); }
     // A page's protection is not its region's, and many calls set it.
@@ -30,7 +36,7 @@ public:
     void kill(Event* event, SpaceId space) override { probes_.value().kill(event, space); }
 
     std::vector<Region> regions(SpaceId space, Range range) const override;
-    std::string path_of(const Region& region) const override;
+    std::vector<std::string> paths_of(const Region& region) const override;
     std::vector<FilePage> resident(const File& file, Interval<uint64_t> pages) const override;
     std::optional<Gfn> frame_of_page(const File& file, uint64_t index) const override;
     Ownership ownership(Gfn frame) const override;

@@ -136,7 +136,8 @@ def test_a_refusal_names_its_cause_and_leaves_the_guest_untouched(lab):
         assert "another vesperd is protecting it" in refusal(lab)
         elsewhere = daemon.COMMAND + " --state /tmp/elsewhere"
         assert "another monitor is using its altp2m views" in refusal(lab, elsewhere)
-        assert guest.run("block/first64").verdicts == {("exploit", "blocked")}
+        # The guest had been reported as unprotected, so the end of that gap is an alert too.
+        assert guest.run("block/first64").verdicts == {(None, "resumed"), ("exploit", "blocked")}
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_others_still_run_code_that_a_protected_process_is_denied(guest):
 def test_hooks_read_back_clean_and_survive_the_kernel_tracing_them(guest):
     probe = "echo 'p:start finalize_exec' > kprobe_events; echo 1 > events/kprobes/enable"
     guest.lab.guest.check(
-        f"mount -t tracefs t /sys/kernel/tracing; cd /sys/kernel/tracing; {probe}"
+        f"cd /sys/kernel/tracing; [ -e trace ] || mount -t tracefs t .; cd $PWD; {probe}"
     )
     try:
         outcome = guest.run("block/first64; grep -c first64.*start: /sys/kernel/tracing/trace")

@@ -84,7 +84,9 @@ def test_an_unknown_build_is_reported_as_unprotected(host):
         result = host.dom0.run(f"rm /tmp/profiles/*; {COMMAND}")
         assert guest.run(f"{standin('block')} exploit private").text == "effect\n"
     assert result.status == 1
-    for said in (result.stderr.decode(), json.loads(result.stdout)["message"]):
+    lines = map(json.loads, result.stdout.splitlines())
+    (alert,) = (line for line in lines if line["event"]["kind"] == "alert")
+    for said in (result.stderr.decode(), alert["message"]):
         assert "unprotected" in said
         assert f"{pdb['GUID']}-{pdb['age']}" in said
         assert "`vesper profile import ntkrnlmp.pdb --dir /tmp/profiles`" in said

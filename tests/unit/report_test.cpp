@@ -78,7 +78,7 @@ TEST(Alert, IsReadBackWithAllThatItsVerdictWentBy) {
     EXPECT_EQ(record.id, first["event"]["id"]);
     EXPECT_NE(record.id, second["event"]["id"]);
     EXPECT_EQ(first["vesper"], second["vesper"]);
-    EXPECT_EQ(first["vesper"].size(), 8U);
+    EXPECT_EQ(first["vesper"].size(), 12U);
     EXPECT_EQ(first["@timestamp"], second["@timestamp"]);
     EXPECT_FALSE(read_record(first.dump().substr(0, 200)));
 }

@@ -198,7 +198,7 @@ INLINE bool store_matters(const struct vesper_shared* shared, unsigned word, uin
                                  __atomic_load_n(&marks[index], __ATOMIC_RELAXED));
 }
 
-// Makes a store whose bytes have been checked, here or through the appliance. After a race the
+// Makes a store whose bytes have been checked, here or through vesperd. After a race the
 // instruction runs again, and so comes back here.
 INLINE int make_store(struct vesper_cpu* cpu, const struct vesper_shared* shared,
                       const struct vesper_site* site, const struct vesper_frame* frame,
@@ -304,7 +304,7 @@ RARE static int filter_any_frame(struct vesper_cpu* cpu, const struct vesper_sha
     return filter_frame(cpu, shared, frame ? frame : &copy);
 }
 
-// Whatever returns with the #VE still busy is left to the appliance: the instruction runs again,
+// Whatever returns with the #VE still busy is left to vesperd: the instruction runs again,
 // and this time its fault is an ordinary exit.
 int vesper_filter(struct vesper_cpu* cpu, const struct vesper_shared* shared) {
     const struct vesper_translation* known = translation_for(cpu, cpu->guest_rsp);

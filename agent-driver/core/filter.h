@@ -13,7 +13,7 @@ extern "C" {
 __attribute__((nonnull)) int vesper_filter(struct vesper_cpu* cpu,
                                            const struct vesper_shared* shared);
 
-// Asks the appliance to change an entry. It leaves its answer in the vCPU's page.
+// Asks vesperd to change an entry. It leaves its answer in the vCPU's page.
 void vesper_forward(uint64_t address, uint64_t before, uint64_t after);
 
 #ifdef __cplusplus

@@ -2,7 +2,7 @@
 // view and sits at an address of the OS's choosing, so it refers to nothing outside itself.
 //
 // Registers that live across the switch:
-//   rbx  this vCPU's page       r12  the guest's CR3       r14  what the guest is owed
+//   rbx  this vCPU's page       r12  the guest's CR3       r14  what to deliver to the guest
 //   rbp  the guest's stack      r13  how to leave          r15  the way back to user mode
 #include "vesper/abi.h"
 
@@ -46,7 +46,7 @@ entry:
     cld
 
 // Until the agent's page tables are loaded, an NMI would be delivered through the guest's IDT in
-// the agent's view. That faults, and the appliance sends us back here.
+// the agent's view. That faults, and vesperd sends us back here.
 enter_view:
     rdtscp
     mov %ecx, %ebx
@@ -118,8 +118,8 @@ trap:
     int3
     iretq
 
-// Any fault in the agent, from its own IDT or by way of the appliance. The #VE stays busy, so the
-// guest's instruction runs again and goes to the appliance.
+// Any fault in the agent, from its own IDT or by way of vesperd. The #VE stays busy, so the
+// guest's instruction runs again and goes to vesperd.
 abort:
     mov %rsp, %rbx
     dec %rbx

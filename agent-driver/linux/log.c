@@ -2,7 +2,6 @@
 
 #include <linux/sched/mm.h>
 
-#include "pins.h"
 #include "vesper/hello.h"
 #include "vesper/track.h"
 
@@ -34,7 +33,7 @@ static int call_appliance(struct log* log, unsigned long call) {
     }
 }
 
-// An appliance that has lost the log never takes it up again unasked. So if it keeps it now, it has
+// A vesperd that has lost the log never takes it up again unasked. So if it keeps it now, it has
 // done so all along.
 static bool is_kept(struct log* log) {
     const u64 before = READ_ONCE(log->words[VESPER_LOG_PULSE]);
@@ -49,7 +48,8 @@ static u64 settled_head(struct log* log) {
     return head;
 }
 
-void log_pinned(struct log* log, unsigned long start, unsigned long count) {
+static void log_pinned(struct pin_watch* watch, unsigned long start, unsigned long count) {
+    struct log* log = container_of(watch, struct log, pins);
     const u64 capacity = VESPER_LOG_CAPACITY(log->order);
     unsigned long flags;
     local_irq_save(flags);
@@ -153,7 +153,8 @@ int log_open(struct log* log, struct mm_struct* mm, u64 entries) {
     mmgrab(mm);
     log->mm = mm;
     log->batch.mm = mm;
-    int error = call_appliance(log, VESPER_CALL_TRACK) ?: watch_pins(log);
+    log->pins = (struct pin_watch){.mm = mm, .pinned = log_pinned};
+    int error = call_appliance(log, VESPER_CALL_TRACK) ?: watch_pins(&log->pins);
     if (error) {
         release(log);
         return error;
@@ -174,6 +175,6 @@ int log_open(struct log* log, struct mm_struct* mm, u64 entries) {
 }
 
 void log_close(struct log* log) {
-    unwatch_pins(log);
+    unwatch_pins(&log->pins);
     release(log);
 }

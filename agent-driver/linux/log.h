@@ -1,13 +1,14 @@
-// One process's dirty log, which the agent or the appliance writes. vesper/track.h has the
+// One process's dirty log, which the agent or vesperd writes. vesper/track.h has the
 // protocol.
 #ifndef LOG_H
 #define LOG_H
 
+#include "pins.h"
 #include "rearm.h"
 
 struct log {
     struct mm_struct* mm;
-    struct list_head link;
+    struct pin_watch pins;
     u64* words;
     unsigned order;
     u64 tail;
@@ -21,8 +22,5 @@ int log_open(struct log* log, struct mm_struct* mm, u64 entries);
 // `everything` may be given as true, and is set if it has to be.
 int log_collect(struct log* log, bool* everything, struct runs* runs);
 void log_close(struct log* log);
-
-// In any context.
-void log_pinned(struct log* log, unsigned long start, unsigned long count);
 
 #endif

@@ -11,20 +11,20 @@ struct call {
 };
 
 static DEFINE_MUTEX(lock);
-static LIST_HEAD(logs);
+static LIST_HEAD(watches);
 
 // Returns zero for a call whose return we are to see.
 static int begin(struct kretprobe_instance* instance, struct mm_struct* mm, unsigned long start,
                  unsigned long flags) {
-    struct log* log;
-    bool logged = false;
+    struct pin_watch* watch;
+    bool watched = false;
     if (flags & FOLL_WRITE) {
-        list_for_each_entry_rcu(log, &logs, link) {
-            logged = logged || log->mm == mm;
+        list_for_each_entry_rcu(watch, &watches, link) {
+            watched = watched || watch->mm == mm;
         }
     }
     *(struct call*)instance->data = (struct call){mm, start & PAGE_MASK};
-    return !logged;
+    return !watched;
 }
 
 // (mm, start, count, flags, pages, ...). With no pages, it only faults them in.
@@ -42,10 +42,10 @@ static int begin_fast(struct kretprobe_instance* instance, struct pt_regs* regis
 static int end(struct kretprobe_instance* instance, struct pt_regs* registers) {
     const struct call* call = (const struct call*)instance->data;
     const int count = (int)regs_return_value(registers);
-    struct log* log;
-    list_for_each_entry_rcu(log, &logs, link) {
-        if (log->mm == call->mm && count > 0) {
-            log_pinned(log, call->start, count);
+    struct pin_watch* watch;
+    list_for_each_entry_rcu(watch, &watches, link) {
+        if (watch->mm == call->mm && count > 0) {
+            watch->pinned(watch, call->start, count);
         }
     }
     return 0;
@@ -63,25 +63,25 @@ static struct kretprobe probe_on(const char* function, kretprobe_handler_t on_en
                               .maxactive = CALLS_AT_ONCE};
 }
 
-int watch_pins(struct log* log) {
+int watch_pins(struct pin_watch* watch) {
     int error = 0;
     mutex_lock(&lock);
-    if (list_empty(&logs)) {
+    if (list_empty(&watches)) {
         slow = probe_on("__get_user_pages", begin_slow);
         fast = probe_on("internal_get_user_pages_fast", begin_fast);
         error = register_kretprobes(probes, ARRAY_SIZE(probes));
     }
     if (!error) {
-        list_add_rcu(&log->link, &logs);
+        list_add_rcu(&watch->link, &watches);
     }
     mutex_unlock(&lock);
     return error ? -EOPNOTSUPP : 0;
 }
 
-void unwatch_pins(struct log* log) {
+void unwatch_pins(struct pin_watch* watch) {
     mutex_lock(&lock);
-    list_del_rcu(&log->link);
-    if (list_empty(&logs)) {
+    list_del_rcu(&watch->link);
+    if (list_empty(&watches)) {
         unregister_kretprobes(probes, ARRAY_SIZE(probes));
     }
     mutex_unlock(&lock);

@@ -4,10 +4,17 @@
 #ifndef PINS_H
 #define PINS_H
 
-#include "log.h"
+#include <linux/mm_types.h>
 
-int watch_pins(struct log* log);
-void unwatch_pins(struct log* log);
+struct pin_watch {
+    struct list_head link;
+    struct mm_struct* mm;
+    // Called in any context.
+    void (*pinned)(struct pin_watch* watch, unsigned long start, unsigned long count);
+};
+
+int watch_pins(struct pin_watch* watch);
+void unwatch_pins(struct pin_watch* watch);
 
 // Goes up when a probe has had no room to run.
 unsigned long missed_pins(void);

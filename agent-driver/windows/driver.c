@@ -1,4 +1,4 @@
-// vesper.sys lends the appliance one page of kernel address space for the agent's gate, and takes
+// vesper.sys lends vesperd one page of kernel address space for the agent's gate, and takes
 // it back whenever Windows is about to stop running normally. It holds none of the agent's code,
 // and has no device, so no program can talk to it.
 #include "hypervisor.h"
@@ -18,7 +18,7 @@ static NTSTATUS lock_gate(void) {
     if (!gate_lock) {
         return STATUS_INSUFFICIENT_RESOURCES;
     }
-    // Non-paged memory may still be moved, and the appliance knows the page by its frame. Probing
+    // Non-paged memory may still be moved, and vesperd knows the page by its frame. Probing
     // raises no exception here: the page is resident and readable.
     MmProbeAndLockPages(gate_lock, KernelMode, IoReadAccess);
     return STATUS_SUCCESS;

@@ -6,7 +6,7 @@ struct cpuid {
     unsigned eax, ebx, ecx, edx;
 };
 
-// A whole page of code that the driver never runs. The appliance shows the gate in its place.
+// A whole page of code that the driver never runs. vesperd shows the gate in its place.
 extern const unsigned char gate_page[];
 
 void read_cpuid(unsigned leaf, struct cpuid* result);

@@ -20,7 +20,8 @@ mingw_ddk = [
   run_command(mingw, '-print-file-name=../../../../x86_64-w64-mingw32/include/ddk', check: true)
     .stdout().strip(),
 ]
-finish_image = [find_program('python3'), files('finish_image.py'), '@INPUT@', '@OUTPUT@']
+# Debian's own Python, which has its pefile.
+finish_image = [find_program('/usr/bin/python3'), files('finish_image.py'), '@INPUT@', '@OUTPUT@']
 
 # vesper.vcxproj lists the same files.
 driver_sources = ['driver.c', 'hypervisor.c', 'machine.S', 'offer.c']

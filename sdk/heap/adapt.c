@@ -1,7 +1,5 @@
 #include "adapt.h"
 
-#include "frames.h"
-
 #include <string.h>
 
 // To look at a frame costs about as much as the events that merging it saves, so it is done seldom.

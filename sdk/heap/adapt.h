@@ -6,27 +6,9 @@
 #ifndef VESPER_HEAP_ADAPT_H
 #define VESPER_HEAP_ADAPT_H
 
-#include "base.h"
-
-enum { MERGE_AFTER = 3 };
-
-struct habits {
-    uint8_t
-        together[QUARTERS - 1]; // How many times in a row a part and the next have both changed.
-    uint8_t blind_intervals;
-    uint32_t prints[QUARTERS];
-};
-
-struct frame;
+#include "frame.h"
 
 extern uint64_t adapt_merges, adapt_splits;
-
-// The first of the parts that are merged with this one. They all use its alias.
-static inline unsigned adapt_leader(const struct habits* habits, unsigned part) {
-    while (part && habits->together[part - 1] == MERGE_AFTER)
-        part--;
-    return part;
-}
 
 // Learns from an interval in which the frame was written. Nothing else may be running.
 void adapt_learn(struct frame* frame);

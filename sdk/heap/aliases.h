@@ -14,9 +14,6 @@
 
 #include "segment.h"
 
-// Sets `base`, `spare` and `aliases`, or returns false.
-bool aliases_map(struct segment* segment, unsigned aliases);
-
 // Other threads may be writing.
 void aliases_part(struct segment* segment);
 

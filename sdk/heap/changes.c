@@ -1,5 +1,6 @@
 #include "changes.h"
 
+#include "adapt.h"
 #include "aliases.h"
 #include "frames.h"
 

@@ -1,4 +1,5 @@
 // What the library exports of the allocator: glibc's malloc family, and heap.h.
+#include "adapt.h"
 #include "frames.h"
 #include "lock.h"
 #include "runs.h"

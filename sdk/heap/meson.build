@@ -2,7 +2,7 @@
 libvesper_heap = shared_library(
   'vesper-heap',
   'adapt.c', 'aliases.c', 'base.c', 'changes.c', 'frames.c', 'lock.c', 'malloc.c', 'pause.c', 'runs.c',
-  'segment.c',
+  'segment.c', 'views.c',
   '../checkpoint/automatic.c', '../checkpoint/checkpoint.c', '../checkpoint/crc32c.c',
   '../checkpoint/writer.c',
   c_args: ['-fPIC', '-fstack-protector-strong'],

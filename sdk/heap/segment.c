@@ -1,6 +1,6 @@
 #include "segment.h"
 
-#include "aliases.h"
+#include "views.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -27,8 +27,13 @@ static bool map_memory(struct segment* segment) {
     // A limit on address space was chosen for an ordinary heap, so aliases get an eighth of it.
     unsigned aliases = segment->kind == FRAMES ? heap_mode()->aliases : 1;
     size_t overhead = (2 * aliases - 1) * segment->size;
-    if (aliases > 1 && alias_overhead + overhead <= address_limit() / 8 &&
-        aliases_map(segment, aliases)) {
+    struct views views = {0};
+    if (aliases > 1 && alias_overhead + overhead <= address_limit() / 8)
+        views = views_map(segment->size, aliases);
+    if (views.shared) {
+        segment->base = views.shared;
+        segment->spare = views.spare;
+        segment->aliases = aliases;
         alias_overhead += overhead;
         return true;
     }

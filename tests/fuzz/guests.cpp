@@ -1,7 +1,7 @@
 // A guest's kernel structures, read by the whole engine. An input is a script of events and of
 // damage to a model kernel. The limits are tiny, so that every one of them is passed.
-#include "model/engine.hpp"
 #include "model/linux_model.hpp"
+#include "model/model_engine.hpp"
 #include "model/windows_model.hpp"
 #include "os/linux/linux.hpp"
 #include "os/linux/regions.hpp"
@@ -50,43 +50,43 @@ void damage(Input& input, Model& model) {
     }
 }
 
-void tell(Input& input, const Cast& cast, Engine& engine, const Cast::Actor& actor) {
-    Processes& processes = engine.processes;
+void tell(Input& input, const Cast& cast, ModelEngine& engine, const Cast::Actor& actor) {
+    Dispatcher& dispatcher = engine.dispatcher;
     const Va page = input.pick(cast.pages).first;
     const Range range{page, page + (1 + input.below(3)) * page_size};
     const SpaceId other = input.pick(cast.actors).space;
     switch (input.below(8)) {
     case 0:
-        return processes.started(engine.system.describe(other));
+        return dispatcher.started(engine.os.describe(other));
     case 1:
-        return processes.forked(actor.space, engine.system.describe(other));
+        return dispatcher.forked(actor.space, engine.os.describe(other));
     case 2:
-        return processes.roots_moved();
+        return dispatcher.roots_moved();
     case 3:
-        return void(processes.writing(actor.event, other, range));
+        return void(dispatcher.writing(actor.event, other, range));
     case 4:
-        for (const Region& region : engine.system.regions(actor.space, range)) {
-            processes.mapping_code(actor.space, region);
+        for (const Region& region : engine.os.regions(actor.space, range)) {
+            dispatcher.mapping_code(actor.event, actor.space, region);
         }
         return;
     case 5:
-        return void(engine.system.is_stack(actor.event, actor.space, page));
+        return void(engine.os.is_stack(actor.event, actor.space, page));
     default:
-        return processes.reprotecting(actor.space, range, input.below(3) == 0);
+        return dispatcher.reprotecting(actor.space, range, input.below(3) == 0);
     }
 }
 
-void call_hook(Input& input, const Cast& cast, Model& model, Engine& engine, Event event) {
+void call_hook(Input& input, const Cast& cast, Model& model, ModelEngine& engine, Event event) {
     const Va stack = Model::direct(Model::data + 1) + page_size / 2;
     event.registers.gpr[rsp] = stack.value;
     for (const Gpr gpr : {rdi, rsi, rdx, rcx, r8, r9}) {
         event.registers.gpr.at(gpr) = input.pick(cast.arguments);
     }
     model.word(stack + 40) = input.pick(cast.arguments);
-    engine.call(Model::direct(Model::text) + 16 * input.below(22), event);
+    engine.call(Model::direct(Model::text) + 16 * input.below(23), event);
 }
 
-void act(Input& input, const Cast& cast, Model& model, Engine& engine) {
+void play_step(Input& input, const Cast& cast, Model& model, ModelEngine& engine) {
     const Cast::Actor actor = input.pick(cast.actors);
     auto [page, frame] = input.pick(cast.pages);
     frame = input.below(2) == 0 ? frame : input.pick(cast.spare_frames);
@@ -98,7 +98,7 @@ void act(Input& input, const Cast& cast, Model& model, Engine& engine) {
     } else if (kind < 7) {
         engine.runs(actor.event, page);
     } else if (kind < 9) {
-        if (engine.write(actor.event, frame) < Action::block) {
+        if (engine.writes(actor.event, frame)) {
             page_at(model.memory, frame).at(input.below(256))++;
         }
     } else if (kind < 11) {
@@ -115,7 +115,7 @@ void act(Input& input, const Cast& cast, Model& model, Engine& engine) {
     }
 }
 
-void play(Input& input, const Cast& cast, Model& model, System& system) {
+void play(Input& input, const Cast& cast, Model& model, GuestOs& os) {
     static const Policy policy =
         parse_policy("{version: 1, apps: [{name: a, path: ['**/a*', /opt/link/a]}, {name: b, path: "
                      "'**/b*', hooks: audit, "
@@ -130,13 +130,13 @@ void play(Input& input, const Cast& cast, Model& model, System& system) {
             limit.guest = 2 * room;
         }
     }
-    Engine engine(model, system, policy, limits);
-    const auto hooked = engine.view.rights;
+    ModelEngine engine(model, os, policy, limits);
+    const auto hooked = engine.view.permissions;
     engine.attach();
     while (!input.empty()) {
         const uint64_t effort = model.memory.effort;
         try {
-            act(input, cast, model, engine);
+            play_step(input, cast, model, engine);
         } catch (const GuestFault&) { // NOLINT(bugprone-empty-catch): the script itself met damage.
         }
         require(model.memory.effort - effort < effort_limit, "an event ends in good time");
@@ -145,11 +145,11 @@ void play(Input& input, const Cast& cast, Model& model, System& system) {
                     "no limit is overrun");
         }
     }
-    engine.detach();
-    require(engine.view.rights == hooked && engine.mirror.table_count() == 0,
+    engine.release();
+    require(engine.view.permissions == hooked && engine.page_tables.table_count() == 0,
             "every right comes back");
     for (size_t i = 0; i < resource_count; i++) {
-        require(engine.processes.budget().used(Resource(i)) == 0, "every charge comes back");
+        require(engine.processes.budget().used(Resource(i)) == 0, "every reservation comes back");
     }
 }
 
@@ -235,8 +235,8 @@ void guest(Input& input) {
     static const Cast cast = fill(model);
     static const auto kernel = model.find_kernel();
     model.memory = cast.pristine;
-    Os system(kernel);
-    play(input, cast, model, system);
+    Os os(kernel);
+    play(input, cast, model, os);
 }
 
 const Target linux_target("linux", guest<LinuxModel, lnx::Linux>,

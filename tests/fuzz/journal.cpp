@@ -8,7 +8,7 @@
 #include "memory/patches.hpp"
 #include "model/model.hpp"
 #include "target.hpp"
-#include "trap/debts.hpp"
+#include "trap/pending_replies.hpp"
 
 namespace vesper::fuzz {
 namespace {
@@ -26,7 +26,7 @@ std::string busy_journal() {
     journal.answered = 1;
     journal.store = {Journal::Store::State::trying,    2, Gpa{0x7008}, 1, 0,
                      {kernel, stack.value, kernel + 3}};
-    journal.debts[0] = {kernel + 16, stack.value, kernel, 8, rax, 1, 2, 1, 2};
+    journal.pending_replies[0] = {kernel + 16, stack.value, kernel, 8, rax, 1, 2, 1, 2};
     journal.patches[0] = {Gpa{0x7000}, 5, 0};
     journal.gate = {gate, 0x1000, {Gfn{8}, Gfn{9}}, {Gfn{4}, Gfn{5}}, 16, 32, 48, 64, 80};
     journal.gate_hooks[0] = {kernel + 2, Gfn{7}};
@@ -38,20 +38,20 @@ void take_over(Journal& journal) {
     memory.allocate();
     memory[memory.slot(root, stack)] = entry_to(Gfn{6}, data_flags);
     memory[address_of(Gfn{6})] = kernel.value + 2;
-    inherit_debts(journal, memory);
+    inherit_pending_replies(journal, memory);
     for (const Va rip : {kernel, kernel + 16, gate + 16, gate + 64, gate + 80}) {
         Event event{.cr3 = address_of(root).value};
         event.registers.rip = rip;
         event.registers.gpr[rsp] = stack.value;
         if (is_trap(journal.gate, event)) {
             unwrap_trap(journal, memory, event);
-        } else if (!pay(journal, event)) {
+        } else if (!complete_reply(journal, event)) {
             rescue(journal.gate, event);
         }
     }
     Patches::undo(memory, journal);
-    write_off(journal);
-    require(!in_debt(journal), "nothing stays owed");
+    discard_pending_replies(journal);
+    require(!has_pending_replies(journal), "no reply stays pending");
 }
 
 void journal(Input& input) {

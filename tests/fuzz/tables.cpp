@@ -48,8 +48,8 @@ void decoder(Input& input) {
 const Target decoder_target("decoder", decoder, instructions);
 
 // Knows every executable leaf that it has been told of.
-struct Leaves final : Mirror::Observer {
-    void mapped(const Mirror::Leaf& leaf) override {
+struct Leaves final : PageTableMonitor::LeafObserver {
+    void mapped(const PageTableMonitor::Leaf& leaf) override {
         if (leaf.executable) {
             frames[leaf.range.begin] = leaf.first_frame;
         }
@@ -62,20 +62,20 @@ struct Leaves final : Mirror::Observer {
 };
 
 struct Watcher {
-    Watcher(FakeMemory& memory, Gfn root) : mirror(memory, rights, nullptr) {
+    Watcher(FakeMemory& memory, Gfn root) : page_tables(memory, permissions, nullptr) {
         space.watch(root);
-        mirror.commit();
+        page_tables.commit();
     }
 
     FakeView view;
-    Rights rights{view};
-    Mirror mirror;
+    Permissions permissions{view};
+    PageTableMonitor page_tables;
     Leaves leaves;
-    Mirror::Space space{mirror, leaves};
+    PageTableMonitor::Space space{page_tables, leaves};
 };
 
 // A few entries of a few frames, which lead to one another in any way.
-void mirror(Input& input) {
+void page_tables(Input& input) {
     constexpr uint64_t tables = 10;
     FakeMemory memory(tables);
     const Gfn root{1};
@@ -85,25 +85,25 @@ void mirror(Input& input) {
         const Gpa slot = address_of(table) + input.pick(std::array{0, 1, 255, 256}) * 8UL;
         const uint64_t entry = entry_to(Gfn{input.below(tables + 1)}, input.get<uint8_t>()) |
                                (input.below(4) == 0 ? VESPER_NO_EXECUTE : 0);
-        if (watcher.mirror.watches(table) && input.below(8) != 0) {
-            watcher.mirror.store(slot, memory[slot], entry);
+        if (watcher.page_tables.watches(table) && input.below(8) != 0) {
+            watcher.page_tables.store(slot, memory[slot], entry);
         } else {
             memory[slot] = entry;
-            watcher.mirror.resync(table);
+            watcher.page_tables.resync(table);
         }
-        watcher.mirror.commit();
+        watcher.page_tables.commit();
     }
     const Watcher fresh(memory, root);
-    require(watcher.view.rights == fresh.view.rights &&
+    require(watcher.view.permissions == fresh.view.permissions &&
                 watcher.leaves.frames == fresh.leaves.frames,
-            "the mirror equals a fresh walk");
+            "the monitor equals a fresh walk");
     for (const auto& [address, frame] : fresh.leaves.frames) {
         require(VirtualMemory(memory, root).find(address) == address_of(frame),
-                "translation agrees with the mirror");
+                "translation agrees with the monitor");
     }
 }
 
-const Target mirror_target("mirror", mirror, [] { return random_seeds(16, 240); });
+const Target monitor_target("page_tables", page_tables, [] { return random_seeds(16, 240); });
 
 // One fault on a table, given to the agent's filter and then, as it was, to the appliance.
 void store(Input& input) {
@@ -154,8 +154,8 @@ void store(Input& input) {
 
     Watcher watcher(memory, agent.root);
     Journal journal;
-    TableWriter(memory, watcher.mirror, nullptr, journal).write(event);
-    watcher.mirror.commit();
+    TableWriter(memory, watcher.page_tables, nullptr, journal).write(event);
+    watcher.page_tables.commit();
     if (exit == VESPER_EXIT_EDIT) {
         require(memory[slot] == after && std::ranges::equal(event.registers.gpr, agent.frame.gpr) &&
                     event.registers.rip.value == agent.frame.rip &&

@@ -20,7 +20,7 @@ TARGETS = {
     "journal": (5000, 110),
     "linux": (200, 4500),
     "linux-kernel": (200, 330),
-    "mirror": (3000, 570),
+    "page_tables": (3000, 570),
     "pattern": (20000, 110),
     "pe": (2000, 430),
     "policy": (20000, 560),

@@ -48,15 +48,17 @@ size_t keys_in(const std::string& cef) {
 }
 
 void alert(Input& input) {
-    Alert real{{Protection(input.below(3)), Action(input.below(4))}};
-    real.act = {Act::Kind(input.below(9)), Memory(input.below(9)), {Va{input.below(2)}}};
-    real.act.target.symbols.resize(1);
-    real.act.instruction.address = Va{input.below(2)};
-    real.act.source = ProcessInfo{SpaceId{input.below(2)}};
+    Alert real{{protections()[input.below(protections().size())], Action(input.below(4))}, "app"};
+    real.operation = {input.pick(real.verdict.protection->descriptor().operations),
+                      Memory(input.below(9)),
+                      {Va{input.below(2)}}};
+    real.operation.target.symbols.resize(1);
+    real.operation.instruction.address = Va{input.below(2)};
+    real.operation.source = ProcessInfo{SpaceId{input.below(2)}};
     Alert plain = real;
     const auto strings = [](Alert& of) {
-        return std::array{&of.process.executable, &of.act.target.module,
-                          of.act.target.symbols.data(), &of.act.source->executable};
+        return std::array{&of.process.executable, &of.operation.target.module,
+                          of.operation.target.symbols.data(), &of.operation.source->executable};
     };
     for (size_t i = 0; i < strings(real).size(); i++) {
         *strings(real).at(i) = i == 0 ? std::string(input.take(input.below(64))) : input.line();

@@ -1,12 +1,12 @@
 // heap-churn FOLDER OBJECTS ROUNDS THREADS [fork] [tide] [whole]
 //
-// Allocates, writes, resizes and frees at random, with a witnessed checkpoint after each round,
+// Allocates, writes, resizes and frees at random, with a oracleed checkpoint after each round,
 // while THREADS others do the same. Prints "NUMBER whole|changes LOG_ERROR" for each, or "failed
 // ERRNO".
 //   fork:  a child goes on from the second round, with a chain of its own
 //   tide:  every third round, enough is freed for memory to go back to the kernel
 //   whole: the third checkpoint is asked to be whole
-#include "witness.h"
+#include "oracle.h"
 
 #include <malloc.h>
 #include <pthread.h>
@@ -103,7 +103,7 @@ static void compare_objects(void) {
         for (size_t j = 0; j < object_count; j++) {
             const struct object* object = &pools[i].objects[j];
             if (object->bytes)
-                CHECK(memcmp(object->bytes, witness_copied_from(object->bytes), object->size) == 0);
+                CHECK(memcmp(object->bytes, oracle_copied_from(object->bytes), object->size) == 0);
         }
 }
 
@@ -147,8 +147,8 @@ int main(int count, char** words) {
     object_count = number(words[2]);
     size_t rounds = number(words[3]), thread_count = number(words[4]);
     CHECK(object_count <= MOST_OBJECTS && thread_count <= MOST_THREADS);
-    struct witness witness = {.chain = vesper_chain_start(words[1]), .inspect = compare_objects};
-    CHECK(witness.chain);
+    struct oracle oracle = {.chain = vesper_chain_start(words[1]), .inspect = compare_objects};
+    CHECK(oracle.chain);
     CHECK(!vesper_chain_start(words[1]) && errno == EBUSY);
 
     pthread_t threads[MOST_THREADS];
@@ -168,15 +168,15 @@ int main(int count, char** words) {
         for (size_t i = 1; i <= thread_count; i++)
             sem_post(&pools[i].go);
         if (round == 1 && has(words + 5, "fork") && (child = fork()) == 0) {
-            CHECK(vesper_checkpoint(witness.chain, NULL, NULL) == -1 && errno == ECHILD);
-            vesper_chain_stop(witness.chain);
-            witness.made = thread_count = 0;
-            witness.chain = vesper_chain_start(words[1]);
-            CHECK(witness.chain);
+            CHECK(vesper_checkpoint(oracle.chain, NULL, NULL) == -1 && errno == ECHILD);
+            vesper_chain_stop(oracle.chain);
+            oracle.made = thread_count = 0;
+            oracle.chain = vesper_chain_start(words[1]);
+            CHECK(oracle.chain);
             pools[0].random++;
         }
         struct vesper_checkpoint made;
-        int error = witness_checkpoint(&witness, round == 2 && has(words + 5, "whole"), &made);
+        int error = oracle_checkpoint(&oracle, round == 2 && has(words + 5, "whole"), &made);
         if (child)
             report(error, &made);
         else
@@ -189,6 +189,6 @@ int main(int count, char** words) {
         pthread_join(threads[i - 1], NULL);
     }
     CHECK(child <= 0 || status_of(child) == 0);
-    vesper_chain_stop(witness.chain);
+    vesper_chain_stop(oracle.chain);
     return 0;
 }

@@ -1,5 +1,5 @@
 // heap-corners CASE: checkpoints of programs that do awkward things. Chains go in ./chains.
-#include "witness.h"
+#include "oracle.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -11,7 +11,7 @@
 #include <sys/resource.h>
 #include <vesper/heap.h>
 
-static struct witness witness;
+static struct oracle oracle;
 static struct vesper_checkpoint made;
 static volatile bool finished;
 static char* objects[256];
@@ -19,11 +19,11 @@ static char* objects[256];
 static void begin(void) {
     for (size_t i = 0; i < COUNT(objects); i++)
         CHECK((objects[i] = calloc(1, 64)));
-    CHECK((witness.chain = vesper_chain_start("chains")));
+    CHECK((oracle.chain = vesper_chain_start("chains")));
 }
 
 static int take(void) {
-    return witness_checkpoint(&witness, false, &made);
+    return oracle_checkpoint(&oracle, false, &made);
 }
 
 static pthread_t start(void* (*function)(void*), void* argument) {
@@ -52,7 +52,7 @@ static void file_too_big(void) {
 
 static void compare_objects(void) {
     for (size_t i = 0; i < COUNT(objects); i++)
-        CHECK(*(const char*)witness_copied_from(objects[i]) == (char)i);
+        CHECK(*(const char*)oracle_copied_from(objects[i]) == (char)i);
 }
 
 // There is no address space for the new aliases, so they stay parted.
@@ -65,7 +65,7 @@ static void cannot_join(void) {
     CHECK(status_of(child) == 0);
     for (size_t i = 0; i < COUNT(objects); i++)
         *objects[i] = (char)i;
-    witness.inspect = compare_objects;
+    oracle.inspect = compare_objects;
     set_limit(RLIMIT_AS, 0);
     CHECK(take() == 0);
     struct vesper_heap_counters counters;
@@ -82,7 +82,7 @@ static void guard_page(void) {
     for (size_t i = 0; i < 3; i++)
         memset(stack + i * PAGE, 'a' + (int)i, PAGE);
     CHECK(mprotect(stack + PAGE, PAGE, PROT_NONE) == 0);
-    CHECK(vesper_checkpoint(witness.chain, NULL, NULL) == 0);
+    CHECK(vesper_checkpoint(oracle.chain, NULL, NULL) == 0);
 }
 
 static void* sleep_unbroken(void* pipe_end) {
@@ -170,7 +170,7 @@ static void debugged(void) {
 
 static void* outlive(void* first) {
     pthread_join(*(pthread_t*)first, NULL);
-    if (witness.chain) {
+    if (oracle.chain) {
         start(idle, NULL);
         CHECK(take() == 0);
         finished = true;

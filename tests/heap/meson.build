@@ -1,11 +1,11 @@
 heap_test_programs = []
 foreach name, sources : {
   'allocator': ['allocator.c'],
-  'churn': ['churn.c', 'witness.c'],
+  'churn': ['churn.c', 'oracle.c'],
   'compare': ['compare.c'],
-  'corners': ['corners.c', 'witness.c'],
+  'corners': ['corners.c', 'oracle.c'],
   'forks': ['forks.c'],
-  'workload': ['workload.c', 'witness.c'],
+  'workload': ['workload.c', 'oracle.c'],
 }
   heap_test_programs += executable(
     'heap-' + name, sources,

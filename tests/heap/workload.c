@@ -1,12 +1,12 @@
 // heap-workload FOLDER FRAMES STEP...
 //
 // Fills FRAMES with objects of 64 bytes. Each letter of a step is an interval, with a checkpoint at
-// its end. For each step it prints totals, as JSON. A ! after a letter has it witnessed, and ends
+// its end. For each step it prints totals, as JSON. A ! after a letter has it oracleed, and ends
 // the step.
 //   s  scattered: 8 bytes are written in as many random objects as half the frames
 //   t  together: every fourth object is written, and so every part of every frame
 //   r  renewed: every object is freed, and another allocated and filled in its place
-#include "witness.h"
+#include "oracle.h"
 
 #include <inttypes.h>
 #include <sys/mman.h>
@@ -39,7 +39,7 @@ static void run_interval(char letter) {
     }
 }
 
-static void run_step(struct witness* witness, const char* letters) {
+static void run_step(struct oracle* oracle, const char* letters) {
     uint64_t bytes = 0, log_pages = 0, whole = 0, work_ticks = 0, checkpoint_ticks = 0;
     for (const char* letter = letters; *letter && *letter != '!'; letter++) {
         struct vesper_checkpoint made;
@@ -47,10 +47,10 @@ static void run_step(struct witness* witness, const char* letters) {
         run_interval(*letter);
         uint64_t middle = __rdtsc();
         if (letter[1] == '!') {
-            CHECK(witness_checkpoint(witness, false, &made) == 0);
+            CHECK(oracle_checkpoint(oracle, false, &made) == 0);
         } else {
-            CHECK(vesper_checkpoint(witness->chain, NULL, &made) == 0);
-            witness->made++;
+            CHECK(vesper_checkpoint(oracle->chain, NULL, &made) == 0);
+            oracle->made++;
         }
         checkpoint_ticks += __rdtsc() - middle;
         work_ticks += middle - start;
@@ -76,10 +76,10 @@ int main(int count, char** words) {
                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(objects != MAP_FAILED);
     run_interval('r');
-    struct witness witness = {.chain = vesper_chain_start(words[1]), .made = 1};
-    CHECK(witness.chain && vesper_checkpoint(witness.chain, NULL, NULL) == 0);
+    struct oracle oracle = {.chain = vesper_chain_start(words[1]), .made = 1};
+    CHECK(oracle.chain && vesper_checkpoint(oracle.chain, NULL, NULL) == 0);
     for (int i = 3; i < count; i++)
-        run_step(&witness, words[i]);
-    vesper_chain_stop(witness.chain);
+        run_step(&oracle, words[i]);
+    vesper_chain_stop(oracle.chain);
     return 0;
 }

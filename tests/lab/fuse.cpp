@@ -14,7 +14,7 @@ namespace {
 
 using vesper::Journal;
 
-enum Moment : uint64_t { spent, any, store_half_done, in_debt, paused, ring_changing };
+enum Moment : uint64_t { spent, any, store_half_done, has_pending_replies, paused, ring_changing };
 struct Fuse {
     Moment moment;
     uint64_t passes;
@@ -29,10 +29,11 @@ bool is_now(Moment moment) {
     case store_half_done:
         return journal->store.event > journal->answered &&
                journal->store.state == Journal::Store::State::made;
-    case in_debt:
-        return std::ranges::any_of(journal->debts, [](const vesper::Debt& debt) {
-            return debt.rip && debt.closed == 0 && debt.opened <= journal->answered;
-        });
+    case has_pending_replies:
+        return std::ranges::any_of(
+            journal->pending_replies, [](const vesper::PendingReply& pending) {
+                return pending.rip && pending.closed == 0 && pending.opened <= journal->answered;
+            });
     case paused:
         return journal->pause != Journal::Pause::none;
     case ring_changing:

@@ -13,7 +13,7 @@ from lab.intruder import PROGRAMS, parse
 from lab.nt.kit import DRIVER, standin
 
 PAGE = 4096
-ANNEX = 6 << 30  # Where vesperd puts its frames, in a guest with up to 1 GiB.
+RESERVED = 6 << 30  # Where vesperd puts its frames, in a guest with up to 1 GiB.
 SECOND = 200_000_000  # Ticks.
 MAGIC = 0x3152455053455600
 

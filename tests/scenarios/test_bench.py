@@ -63,7 +63,7 @@ def test_an_unprotected_run_gives_no_figure(lab):
 
 @pytest.mark.long
 def test_why_vesperd_does_not_leave_walker_faults_to_xen(lab):
-    """The benchmark's baseline does. If this ever fails, Xen has been mended, and vesperd could."""
+    """The benchmark's baseline does. If this ever fails, Xen has been fixed, and vesperd could."""
     attack = "block/standin hooks string-store-unaccessed code"
     with protected(lab, False) as guest:
         assert guest.run(attack).summary == (0, ["no effect"], {("hooks", "blocked")})

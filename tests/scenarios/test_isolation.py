@@ -12,7 +12,7 @@ from lab.intruder import booted_windows, install_in_linux
 from lab.nt import kit
 from scenarios import windows
 from scenarios.harness import kernel_complaints, prepared_lab, protected
-from scenarios.intruder import ANNEX, MAGIC, PAGE, SECOND, LinuxIntruder, WindowsIntruder, place
+from scenarios.intruder import MAGIC, PAGE, RESERVED, SECOND, LinuxIntruder, WindowsIntruder, place
 
 INVALID_OPCODE, STACK_FAULT, PROTECTION_FAULT, PAGE_FAULT = 6, 12, 13, 14
 NOT_CANONICAL = 1 << 63
@@ -21,7 +21,7 @@ HELLO, DISARM, GOODBYE = 1, 2, 3
 REFUSED = 2
 NOT_PERMITTED = 2**64 - 1
 ONLY_THE_GUESTS_VIEW = 1 << 1
-AGENT = ANNEX + PAGE  # The filter's code, after the gate's.
+AGENT = RESERVED + PAGE  # The filter's code, after the gate's.
 GARBAGE = 0x4141414141
 AUDITS = 22 * SECOND // 10  # Long enough for one, wherever it starts.
 WAYS_IN = {
@@ -125,7 +125,7 @@ class TestWhatLeavesTheAgentOn:
         """This gets through: VMFUNC is not privileged, and the gate contains one."""
         with intruder.alerting("entered the agent's view"):
             page = intruder.peek("cpu_pages")
-        assert ANNEX < page < ANNEX + (1 << 30)
+        assert RESERVED < page < RESERVED + (1 << 30)
         intruder.kernel("scribble", intruder.leaving_switch, page, 128, GARBAGE)
         assert intruder.vesperd.counters()["agent_walker"] >= GARBAGE
         assert intruder.protection() == WITH_AGENT
@@ -165,9 +165,9 @@ def test_windows_loses_the_agent_until_its_kernel_gives_the_way_in_back(machine)
 def test_garbage_over_the_whole_agent_is_reported_and_protection_goes_on(machine, system):
     """This gets through: Xen stores a hypercall's result whatever the frame's rights."""
     with offender(machine, system) as intruder:
-        pages = (intruder.peek("root") % (1 << 52) - ANNEX) // PAGE + 3
+        pages = (intruder.peek("root") % (1 << 52) - RESERVED) // PAGE + 3
         with intruder.alerting("the agent's code has been overwritten"):
-            assert intruder.kernel("overwrite", AUDITS, ANNEX, pages) == (0, pages)
+            assert intruder.kernel("overwrite", AUDITS, RESERVED, pages) == (0, pages)
         if system == "nt":
             intruder.guest.unload_driver()
             intruder.load_driver()

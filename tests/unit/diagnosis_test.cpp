@@ -20,7 +20,7 @@ HostSetup good_host() {
                 "VMX: Supported advanced features:\n - VM Functions\n - Virtualisation Exceptions"};
 }
 
-Patient good_guest() {
+GuestInfo good_guest() {
     return {
         "it's",
         "5a53",
@@ -62,7 +62,7 @@ TEST(Doctor, TellsWhatTheHostLacksFromWhatIsUnknown) {
 }
 
 TEST(Doctor, GivesEachGuestsFixForItsToolstack) {
-    Patient guest = good_guest();
+    GuestInfo guest = good_guest();
     const auto found = [&](Toolstack toolstack) {
         return fixes(diagnose_guest(guest, good_host(), toolstack, {"drakvuf (pid 7)"}));
     };
@@ -78,7 +78,7 @@ TEST(Doctor, GivesEachGuestsFixForItsToolstack) {
             R"(set altp2m="external" in its config, then `xl shutdown -w 'it'\''s'` and `xl create` it)",
             HasSubstr("maxvcpus=8"), HasSubstr("maxmem=16384"), HasSubstr("shrink"),
             "stop drakvuf (pid 7)"));
-    guest.journal = Patient::Journal::abandoned;
+    guest.journal = GuestInfo::Journal::abandoned;
     EXPECT_THAT(found(Toolstack::xenserver),
                 ElementsAre(HasSubstr("--enable-altp2m"), HasSubstr("VCPUs-max=8 uuid=5a53"),
                             HasSubstr("vm-memory-set memory=16384MiB uuid=5a53"),

@@ -2,7 +2,7 @@
 
 #include "fakes.hpp"
 #include "memory/decoder.hpp"
-#include "protect/judge.hpp"
+#include "policy/judge.hpp"
 
 namespace vesper {
 namespace {
@@ -17,14 +17,14 @@ App app_excepting(const std::string& exception) {
     return parse_policy(text, "p.yaml").for_guest("", "").apps.at(0);
 }
 
-bool allows(const std::string& conditions, const Act& act) {
-    const App app = app_excepting(fmt::format("app: Ledger, protection: {}, {}",
-                                              name_of(protection_against(act.kind)), conditions));
-    return judge(app, act).action == Action::allow;
+bool allows(const std::string& conditions, const Operation& operation) {
+    const App app = app_excepting(fmt::format(
+        "app: Ledger, protection: {}, {}", protection_against(operation.kind).name(), conditions));
+    return judge(app, operation).action == Action::allow;
 }
 
-Act hook() {
-    return {.kind = Act::Kind::write,
+Operation hook() {
+    return {.kind = Operation::Kind::write,
             .memory = Memory::module_code,
             .target = {.module = R"(C:\Windows\System32\ntdll.dll)",
                        .offset = 0x1008,
@@ -41,30 +41,30 @@ TEST(Exception, AllowsAHookAndNoNearMiss) {
     const std::string rule =
         sensor + ", target: {module: NTDLL.dll, exports: [ZwOpenFile], max_bytes: 16}";
     EXPECT_TRUE(allows(rule, hook()));
-    const std::vector<void (*)(Act&)> misses = {
-        [](Act& act) { act.size = 9; },
-        [](Act& act) { act.size = 0; },
-        [](Act& act) { act.size = ~uint64_t{0}; },
-        [](Act& act) { act.spills = true; },
-        [](Act& act) { act.target.symbols = {"NtOpenFileEx"}; },
-        [](Act& act) { act.target.symbols.clear(); },
-        [](Act& act) { act.target.module = R"(C:\notntdll.dll)"; },
-        [](Act& act) { act.memory = Memory::import_table; },
-        [](Act& act) { act.instruction.module = R"(C:\Users\u\EDR\sensor.dll)"; },
-        [](Act& act) { act.instruction.module.clear(); },
-        [](Act& act) { act.caller.module = R"(C:\other.dll)"; },
+    const std::vector<void (*)(Operation&)> misses = {
+        [](Operation& operation) { operation.size = 9; },
+        [](Operation& operation) { operation.size = 0; },
+        [](Operation& operation) { operation.size = ~uint64_t{0}; },
+        [](Operation& operation) { operation.spills = true; },
+        [](Operation& operation) { operation.target.symbols = {"NtOpenFileEx"}; },
+        [](Operation& operation) { operation.target.symbols.clear(); },
+        [](Operation& operation) { operation.target.module = R"(C:\notntdll.dll)"; },
+        [](Operation& operation) { operation.memory = Memory::import_table; },
+        [](Operation& operation) { operation.instruction.module = R"(C:\Users\u\EDR\sensor.dll)"; },
+        [](Operation& operation) { operation.instruction.module.clear(); },
+        [](Operation& operation) { operation.caller.module = R"(C:\other.dll)"; },
     };
     for (size_t i = 0; i < misses.size(); i++) {
-        Act act = hook();
-        misses[i](act);
-        EXPECT_FALSE(allows(rule, act)) << i;
+        Operation operation = hook();
+        misses[i](operation);
+        EXPECT_FALSE(allows(rule, operation)) << i;
     }
 }
 
 TEST(Exception, AnOffsetOrAnImportBoundsItToo) {
     EXPECT_TRUE(allows("target: {module: ntdll.dll, offsets: [0x1000]}", hook()));
     EXPECT_FALSE(allows("target: {module: ntdll.dll, offsets: [0xfff, 0x1009]}", hook()));
-    Act slot = hook();
+    Operation slot = hook();
     slot.memory = Memory::import_table;
     slot.target.symbol_offset = 0;
     EXPECT_TRUE(allows("target: {imports: 'NtOpen*'}", slot));
@@ -73,36 +73,36 @@ TEST(Exception, AnOffsetOrAnImportBoundsItToo) {
 }
 
 TEST(Exception, CoversAnOlderHookOnlyWhereItsModuleIsLoaded) {
-    Act found = hook();
-    found.kind = Act::Kind::replace_page;
+    Operation found = hook();
+    found.kind = Operation::Kind::replace_page;
     found.source.reset();
     found.instruction = {};
     EXPECT_FALSE(allows(sensor, found));
-    found.suspects = {R"(C:\other.dll)"};
+    found.candidate_modules = {R"(C:\other.dll)"};
     EXPECT_FALSE(allows(sensor, found));
     EXPECT_FALSE(allows("source: {parent: true}", found));
     EXPECT_TRUE(allows("source: {parent: true}, target: {exports: NtOpenFile}", found));
-    found.suspects->push_back(hook().instruction.module);
+    found.candidate_modules->push_back(hook().instruction.module);
     EXPECT_TRUE(allows(sensor, found));
 }
 
 TEST(Exception, ForDataIsOnlyForWrites) {
-    Act act{.kind = Act::Kind::write_remote, .memory = Memory::any};
-    EXPECT_TRUE(allows("target: {memory: data}", act));
-    act.kind = Act::Kind::start_thread;
-    EXPECT_FALSE(allows("target: {memory: data}", act));
+    Operation operation{.kind = Operation::Kind::write_remote, .memory = Memory::any};
+    EXPECT_TRUE(allows("target: {memory: data}", operation));
+    operation.kind = Operation::Kind::start_thread;
+    EXPECT_FALSE(allows("target: {memory: data}", operation));
 }
 
 TEST(Exception, LastsThroughItsLastDay) {
     const App app = app_excepting("app: '*', protection: hooks, expires: 2027-06-30, " + sensor);
     const WallTime end = std::chrono::sys_days(2027y / 7 / 1);
-    EXPECT_EQ(judge(app, hook(), end - 1s).exemption, app.exemptions.at(0).get());
+    EXPECT_EQ(judge(app, hook(), end - 1s).exception, app.exceptions.at(0).get());
     EXPECT_EQ(judge(app, hook(), end).action, Action::block);
 }
 
 TEST(Exception, KeepsItsIdWhenOnlyRenewed) {
     const auto id_of = [](const std::string& rest) {
-        return app_excepting("app: ledger, protection: hooks, " + rest).exemptions.at(0)->id;
+        return app_excepting("app: ledger, protection: hooks, " + rest).exceptions.at(0)->id;
     };
     EXPECT_EQ(id_of(sensor), id_of("expires: 2030-01-01, " + sensor));
     EXPECT_NE(id_of("source: {module: /a}"), id_of("source: {process: /a}"));

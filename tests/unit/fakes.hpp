@@ -63,8 +63,9 @@ public:
     uint16_t id() const override { return id_; }
     void set(std::span<const FrameAccess> changes) override {
         for (const auto& [frame, access] : changes) {
-            rights[frame] = access;
-            std::erase_if(rights, [](const auto& entry) { return entry.second == Access::rwx; });
+            permissions[frame] = access;
+            std::erase_if(permissions,
+                          [](const auto& entry) { return entry.second == Access::rwx; });
             if (on_set) {
                 on_set(frame, access);
             }
@@ -78,10 +79,10 @@ public:
     void restore(Gfn frame) override { remapped.erase(frame); }
 
     Access operator[](Gfn frame) const {
-        return rights.contains(frame) ? rights.at(frame) : Access::rwx;
+        return permissions.contains(frame) ? permissions.at(frame) : Access::rwx;
     }
 
-    std::map<Gfn, Access> rights; // Those that are not rwx.
+    std::map<Gfn, Access> permissions; // Those that are not rwx.
     std::set<Gfn> convertible;
     std::map<Gfn, Gfn> remapped;
     std::function<void(Gfn, Access)> on_set;

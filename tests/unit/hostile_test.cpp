@@ -3,8 +3,8 @@
 
 #include "base/text.hpp"
 #include "image/pe.hpp"
-#include "model/engine.hpp"
 #include "model/linux_model.hpp"
+#include "model/model_engine.hpp"
 #include "model/windows_model.hpp"
 #include "os/linux/linux.hpp"
 #include "os/linux/regions.hpp"
@@ -33,7 +33,7 @@ class HostileLinux : public testing::Test {
 protected:
     LinuxModel model{1024};
     const lnx::Layout& at = LinuxModel::layout();
-    lnx::Linux system{model.find_kernel()};
+    lnx::Linux os{model.find_kernel()};
     LinuxModel::Program program = model.add_program(model.add_library("a", page_size, 1));
 };
 
@@ -43,7 +43,7 @@ TEST_F(HostileLinux, ADeepPathKeepsItsFolderAndItsName) {
         path += std::string(200, 'x') + '/';
     }
     const auto deep = model.add_program(model.add_library(path + "ledger", page_size, 1));
-    const std::string seen = system.describe(deep.space).executable;
+    const std::string seen = os.describe(deep.space).executable;
     EXPECT_LE(seen.size(), path_limit);
     EXPECT_THAT(seen, AllOf(StartsWith("/opt/apps/x"), EndsWith("x/ledger")));
 }
@@ -54,12 +54,12 @@ TEST_F(HostileLinux, APathTooDeepToFollowDoesNotStartAtATrustedFolder) {
         path += "x/";
     }
     const auto deep = model.add_program(model.add_library(path + "ledger", page_size, 1));
-    EXPECT_THAT(system.describe(deep.space).executable, StartsWith("/(unreachable)/opt/x/"));
+    EXPECT_THAT(os.describe(deep.space).executable, StartsWith("/(unreachable)/opt/x/"));
 }
 
 TEST_F(HostileLinux, ALoopOfTasksIsSeenAtOnce) {
     model.set(program.task + at.task_list, program.task + at.task_list);
-    EXPECT_EQ(error_from([&] { system.processes(); }), "a list of tasks does not end");
+    EXPECT_EQ(error_from([&] { os.processes(); }), "a list of tasks does not end");
 }
 
 TEST_F(HostileLinux, OneAddressLeadsToOneMappingWhateverThePivots) {
@@ -75,7 +75,7 @@ TEST_F(HostileLinux, OneAddressLeadsToOneMappingWhateverThePivots) {
         entry = node.value | (height == 0 ? at.maple_leaf : 2) << 3;
     }
     model.set(top, entry | 2);
-    EXPECT_EQ(system.regions(program.space, {base, base + 1}).size(), 1U);
+    EXPECT_EQ(os.regions(program.space, {base, base + 1}).size(), 1U);
 }
 
 TEST_F(HostileLinux, ATreeThatHoldsItselfIsSeenAtOnce) {
@@ -83,7 +83,7 @@ TEST_F(HostileLinux, ATreeThatHoldsItselfIsSeenAtOnce) {
     model.set(node + at.range_pivots, UINT64_MAX);
     model.set(node + at.range_slots, node);
     model.set(Va{program.space.value} + at.mm_tree_root, node + 2);
-    EXPECT_LT(effort_of(model, [&] { system.regions(program.space, user_range); }), 1000U);
+    EXPECT_LT(effort_of(model, [&] { os.regions(program.space, user_range); }), 1000U);
 }
 
 class HostileWindows : public testing::Test {
@@ -97,7 +97,7 @@ protected:
 
     WindowsModel model{1 << 13};
     const nt::Layout& at = WindowsModel::layout();
-    nt::Windows system{model.find_kernel()};
+    nt::Windows os{model.find_kernel()};
     WindowsModel::Library file = model.add_library(R"(\a.exe)");
     WindowsModel::Program program = model.add_program(file);
     const Policy policy = parse_policy("{version: 1, apps: {name: a, path: '**/victim.exe'}}", "");
@@ -108,14 +108,14 @@ TEST_F(HostileWindows, LongNamesOfObjectsAreNotRead) {
     for (int i = 0; i < 20; i++) {
         model.add_link(name + char('a' + i), "");
     }
-    EXPECT_LT(effort_of(model, [&] { system.describe(program.space); }), 1500U);
-    EXPECT_EQ(system.describe(program.space).executable, R"(C:\a.exe)");
+    EXPECT_LT(effort_of(model, [&] { os.describe(program.space); }), 1500U);
+    EXPECT_EQ(os.describe(program.space).executable, R"(C:\a.exe)");
 }
 
 TEST_F(HostileWindows, ALongPathKeepsItsFolderAndItsName) {
     const auto deep =
         model.add_program(model.add_library('\\' + std::string(30000, 'x') + "\\a.exe"));
-    const std::string seen = system.describe(deep.space).executable;
+    const std::string seen = os.describe(deep.space).executable;
     EXPECT_LE(seen.size(), path_limit);
     EXPECT_THAT(seen, AllOf(StartsWith("C:\\x"), EndsWith("x\\a.exe")));
 }
@@ -124,21 +124,21 @@ TEST_F(HostileWindows, RegionsAndThreadsHaveLimits) {
     for (uint64_t i = 0; i <= region_limit; i++) {
         model.map(program, page_range(base + i * page_size));
     }
-    EXPECT_THROW(system.regions(program.space, user_range), PastLimit);
+    EXPECT_THROW(os.regions(program.space, user_range), PastLimit);
     const auto threaded = model.add_program(file);
     for (size_t i = 0; i < thread_limit; i++) {
         model.add_thread(threaded.space);
     }
-    EXPECT_THROW(system.is_stack(event_of(threaded, 0), threaded.space, base), PastLimit);
+    EXPECT_THROW(os.is_stack(event_of(threaded, 0), threaded.space, base), PastLimit);
 }
 
 TEST_F(HostileWindows, OneCreatorCannotUseUpTheRecordOfNewProcesses) {
-    Engine engine(model, system, policy, {});
+    ModelEngine engine(model, os, policy, {});
     const auto create = [&](const WindowsModel::Program& creator) {
         const SpaceId child{model.make(256).value};
         Event event = event_of(creator, child.value);
         engine.call(WindowsModel::symbol(at.insert_process), event);
-        return system.is_loading(event, child, {}, base, base, "");
+        return os.is_loading(event, child, {}, base, base, "");
     };
     for (int i = 0; i < 1024; i++) {
         ASSERT_TRUE(create(program));
@@ -150,7 +150,7 @@ TEST_F(HostileWindows, OneCreatorCannotUseUpTheRecordOfNewProcesses) {
 }
 
 TEST_F(HostileWindows, AnApcIsStillCheckedInACrowdOfCallers) {
-    Engine engine(model, system, policy, {});
+    ModelEngine engine(model, os, policy, {});
     const auto victim = model.add_program(model.add_library(R"(\victim.exe)"));
     const Va apc = model.make(16);
     model.set(apc + at.apc_thread, victim.thread);
@@ -167,7 +167,7 @@ TEST_F(HostileWindows, AnApcIsStillCheckedInACrowdOfCallers) {
 }
 
 TEST_F(HostileWindows, AnApcIsCheckedForAsLongAsItsThreadIsInTheCall) {
-    Engine engine(model, system, policy, {});
+    ModelEngine engine(model, os, policy, {});
     const auto victim = model.add_program(model.add_library(R"(\victim.exe)"));
     const auto other = model.add_program(file);
     const Va apc = model.make(16);
@@ -192,11 +192,11 @@ TEST_F(HostileWindows, AnApcIsCheckedForAsLongAsItsThreadIsInTheCall) {
 }
 
 TEST_F(HostileWindows, ProcessesThatNeverDieAreNotRememberedWithoutEnd) {
-    const Engine engine(model, system, policy, {});
+    const ModelEngine engine(model, os, policy, {});
     for (uint64_t i = 1; i <= 65536; i++) {
-        system.kill(nullptr, SpaceId{i});
+        os.kill(nullptr, SpaceId{i});
     }
-    EXPECT_THROW(system.kill(nullptr, program.space), PastLimit);
+    EXPECT_THROW(os.kill(nullptr, program.space), PastLimit);
 }
 
 TEST_F(HostileWindows, TheSearchForAKernelCountsWhatItReads) {
@@ -225,12 +225,12 @@ TEST(HostilePolicy, AStrayCommaIsAnError) {
 
 TEST(HostileTables, FormerTablesAreNotRememberedWithoutEnd) {
     FakeView view;
-    Rights rights(view);
+    Permissions permissions(view);
     for (Gfn frame; frame.value < 70000; frame += 1) {
-        auto hold = rights.deny(frame, Access::w, Rights::Faults::to_agent);
-        rights.commit();
-        hold = {};
-        rights.commit();
+        auto restriction = permissions.deny(frame, Access::w, Permissions::Faults::to_agent);
+        permissions.commit();
+        restriction = {};
+        permissions.commit();
     }
     EXPECT_EQ(view.convertible.size(), 65536U);
 }
@@ -250,10 +250,10 @@ TEST(HostileTables, NorAreTheFramesThatALoanHasWritten) {
 
         int granted = 0;
     } view;
-    Rights rights(view);
-    Lease lease([&]() -> View& { return view; }, rights);
+    Permissions permissions(view);
+    ScratchView scratch([&]() -> View& { return view; }, permissions);
     for (Gfn frame; frame.value < 70000; frame += 1) {
-        lease.grant(frame, Access::w);
+        scratch.grant(frame, Access::w);
     }
     EXPECT_EQ(view.granted, 70000 - 65536);
 }

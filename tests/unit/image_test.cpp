@@ -35,10 +35,10 @@ TEST(Image, AgreesWithWhatTheLoaderMadeOfThisProgram) {
     const Image image = image_of(own_file()).value();
     const Va base{_r_debug.r_map->l_addr};
     const std::string maps = read_file("/proc/self/maps", 1 << 24);
-    const auto line_for = [&](const Segment& segment, const char* rights) {
+    const auto line_for = [&](const Segment& segment, const char* permissions) {
         std::array<char, 80> line{};
         std::snprintf(line.data(), line.size(), "%08lx-%08lx %s %08lx",
-                      segment.at(base).begin.value, segment.at(base).end.value, rights,
+                      segment.at(base).begin.value, segment.at(base).end.value, permissions,
                       segment.offset);
         return std::string(line.data());
     };

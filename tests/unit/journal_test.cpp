@@ -11,7 +11,7 @@
 #include "guest/journal_file.hpp"
 #include "memory/patches.hpp"
 #include "memory/virtual_memory.hpp"
-#include "trap/debts.hpp"
+#include "trap/pending_replies.hpp"
 
 namespace vesper {
 namespace {
@@ -45,15 +45,15 @@ TEST_F(Stored, Version1OpensWhole) {
     store(version_1());
     JournalFile file(folder, uuid, 7);
     const Journal& j = file.journal();
-    const Debt& debt = j.debts[1];
+    const PendingReply& pending = j.pending_replies[1];
     const std::vector<uint64_t> read = {j.protected_at,
                                         uint64_t(j.pause),
                                         j.limit.own,
                                         j.limit.previous,
                                         j.limit.latest,
                                         uint64_t(j.ring),
-                                        j.annex.begin.value,
-                                        j.annex.end.value,
+                                        j.reserved.begin.value,
+                                        j.reserved.end.value,
                                         j.pool_bytes,
                                         j.begun,
                                         j.answered,
@@ -66,15 +66,15 @@ TEST_F(Stored, Version1OpensWhole) {
                                         j.store.after,
                                         j.store.completion.rip.value,
                                         j.store.answer.value,
-                                        debt.rip.value,
-                                        debt.rsp,
-                                        debt.next_rip.value,
-                                        debt.next_rsp,
-                                        debt.gpr,
-                                        debt.value,
-                                        debt.rflags,
-                                        debt.opened,
-                                        debt.closed,
+                                        pending.rip.value,
+                                        pending.rsp,
+                                        pending.next_rip.value,
+                                        pending.next_rsp,
+                                        pending.gpr,
+                                        pending.value,
+                                        pending.rflags,
+                                        pending.opened,
+                                        pending.closed,
                                         j.patches[1].address.value,
                                         j.patches[1].original,
                                         j.patches[1].patched,
@@ -130,67 +130,68 @@ TEST_F(Stored, WhatAKilledProcessNotedIsThereForTheNext) {
     EXPECT_TRUE(std::filesystem::exists(path));
 }
 
-struct Debts : testing::Test {
+struct PendingReplies : testing::Test {
     FakeMemory memory;
     Journal journal{.begun = 5, .answered = 4};
-    const Debt debt{.rip = Va{0x10},
-                    .rsp = 0x800,
-                    .next_rip = Va{0x20},
-                    .next_rsp = 0x810,
-                    .gpr = rax,
-                    .value = 9};
+    const PendingReply pending{.rip = Va{0x10},
+                               .rsp = 0x800,
+                               .next_rip = Va{0x20},
+                               .next_rsp = 0x810,
+                               .gpr = rax,
+                               .value = 9};
 
     bool arrives(uint64_t stack = 0x800, bool user_mode = false) {
-        Event event{.user_mode = user_mode, .registers = {.rip = debt.rip}};
+        Event event{.user_mode = user_mode, .registers = {.rip = pending.rip}};
         event.registers.gpr[rsp] = stack;
         journal.begun = journal.answered + 1;
-        return pay(journal, event) && event.registers.rip == debt.next_rip &&
-               event.registers.gpr[rsp] == debt.next_rsp && event.registers.gpr[rax] == debt.value;
+        return complete_reply(journal, event) && event.registers.rip == pending.next_rip &&
+               event.registers.gpr[rsp] == pending.next_rsp &&
+               event.registers.gpr[rax] == pending.value;
     }
 
     bool owed_after_dying(Journal::Store::State state, uint64_t entry) {
         table_at(memory, Gfn{3})[1] = entry;
-        write_off(journal);
-        journal.store = {state, 5, Gpa{0x3008}, 0x7003, 0x9003, debt};
-        return inherit_debts(journal, memory).has_value() && in_debt(journal);
+        discard_pending_replies(journal);
+        journal.store = {state, 5, Gpa{0x3008}, 0x7003, 0x9003, pending};
+        return inherit_pending_replies(journal, memory).has_value() && has_pending_replies(journal);
     }
 };
 
-TEST_F(Debts, ArePaidOnceAndOnlyToTheirOwnThread) {
-    ASSERT_TRUE(incur(journal, debt));
+TEST_F(PendingReplies, ArePaidOnceAndOnlyToTheirOwnThread) {
+    ASSERT_TRUE(record_reply(journal, pending));
     journal.answered = journal.begun;
     EXPECT_FALSE(arrives(0x900));
     EXPECT_FALSE(arrives(0x800, true));
     EXPECT_TRUE(arrives());
-    EXPECT_FALSE(in_debt(journal));
+    EXPECT_FALSE(has_pending_replies(journal));
 }
 
-TEST_F(Debts, AreNeitherMadeNorPaidByAnEventThatWentUnanswered) {
-    incur(journal, debt);
-    inherit_debts(journal, memory);
-    EXPECT_FALSE(in_debt(journal));
+TEST_F(PendingReplies, AreNeitherMadeNorPaidByAnEventThatWentUnanswered) {
+    record_reply(journal, pending);
+    inherit_pending_replies(journal, memory);
+    EXPECT_FALSE(has_pending_replies(journal));
 
     journal.begun++;
-    incur(journal, debt);
+    record_reply(journal, pending);
     journal.answered = journal.begun;
     ASSERT_TRUE(arrives());
-    inherit_debts(journal, memory);
+    inherit_pending_replies(journal, memory);
     EXPECT_TRUE(arrives());
 }
 
-TEST_F(Debts, HaveALimitAndTheirSlotsAreUsedAgain) {
-    Debt other = debt;
-    for (size_t i = 0; i < journal.debts.size(); i++, other.rsp += 16) {
-        ASSERT_TRUE(incur(journal, other));
+TEST_F(PendingReplies, HaveALimitAndTheirSlotsAreUsedAgain) {
+    PendingReply other = pending;
+    for (size_t i = 0; i < journal.pending_replies.size(); i++, other.rsp += 16) {
+        ASSERT_TRUE(record_reply(journal, other));
     }
     journal.answered = journal.begun;
     ASSERT_TRUE(arrives());
-    EXPECT_FALSE(incur(journal, other));
+    EXPECT_FALSE(record_reply(journal, other));
     journal.answered = journal.begun;
-    EXPECT_TRUE(incur(journal, other));
+    EXPECT_TRUE(record_reply(journal, other));
 }
 
-TEST_F(Debts, IncludeAStoreExactlyIfItWasMade) {
+TEST_F(PendingReplies, IncludeAStoreExactlyIfItWasMade) {
     using enum Journal::Store::State;
     EXPECT_FALSE(owed_after_dying(not_made, 0x9003));
     EXPECT_FALSE(owed_after_dying(trying, 0x7003));

@@ -1,8 +1,8 @@
 // Past each limit, a process is reported, and it and the others keep what protection they can.
 #include <gmock/gmock.h>
 
-#include "model/engine.hpp"
 #include "model/linux_model.hpp"
+#include "model/model_engine.hpp"
 #include "os/linux/linux.hpp"
 #include "os/linux/regions.hpp"
 
@@ -28,8 +28,8 @@ protected:
     explicit Limit(uint64_t frames = 1024) : model(frames) {}
 
     void TearDown() override {
-        engine->detach();
-        EXPECT_EQ(engine->view.rights.size(), 1U); // The hooked frame.
+        engine->release();
+        EXPECT_EQ(engine->view.permissions.size(), 1U); // The hooked frame.
         for (size_t i = 0; i < resource_count; i++) {
             EXPECT_EQ(engine->processes.budget().used(Resource(i)), 0U) << limits.kept.at(i).unit;
         }
@@ -43,11 +43,11 @@ protected:
     }
 
     void start(const Program& program) {
-        engine->handle([&] { engine->processes.started(system.describe(program.space)); });
+        engine->handle([&] { engine->dispatcher.started(os.describe(program.space)); });
     }
 
     void attach() {
-        engine.emplace(model, system, policy, limits);
+        engine.emplace(model, os, policy, limits);
         engine->attach();
     }
 
@@ -97,7 +97,7 @@ protected:
     }
 
     LinuxModel model;
-    lnx::Linux system{model.find_kernel()};
+    lnx::Linux os{model.find_kernel()};
     const Policy policy = parse_policy(
         "{version: 1, apps: [{name: hog, path: /opt/hog}, {name: other, path: /opt/bystander}]}",
         "");
@@ -107,7 +107,7 @@ protected:
     Program bystander = spawn(bystander_file);
     Limits limits;
     const LimitCounts counts_before = limit_counts();
-    std::optional<Engine> engine;
+    std::optional<ModelEngine> engine;
 };
 
 TEST_F(Limit, OnTables) {
@@ -118,7 +118,7 @@ TEST_F(Limit, OnTables) {
     expect_report("4 page tables for one process");
     EXPECT_FALSE(runs_data(hog, heap.begin + page_size));
 
-    engine->handle([&] { engine->processes.ended(hog.space); });
+    engine->handle([&] { engine->dispatcher.ended(hog.space); });
     EXPECT_EQ(engine->counters.processes_degraded, 0U);
 }
 
@@ -142,11 +142,11 @@ TEST_F(Limit, OnDeniedPagesOfLargePagesThatShareFrames) {
     EXPECT_FALSE(engine->runs(LinuxModel::event_of(hog), heap.begin));
 }
 
-TEST_F(Limit, NoHoldIsTakenOutsideRam) {
+TEST_F(Limit, NothingOutsideRamIsRestricted) {
     attach();
     const Gfn ours{1 << 20};
     engine->store(hog.root, heap.begin, entry_to(ours, code_flags));
-    EXPECT_FALSE(engine->view.rights.contains(ours));
+    EXPECT_FALSE(engine->view.permissions.contains(ours));
 }
 
 TEST_F(Limit, OnMarks) {
@@ -203,7 +203,7 @@ TEST_F(Limit, OnSavedPagesWhichAreStillGuarded) {
     copy_code(hog, 1);
     const Gfn unsaved = copy_code(hog, 2);
     expect_report("1 saved pages");
-    EXPECT_EQ(engine->write(LinuxModel::event_of(hog), unsaved), Action::block);
+    EXPECT_FALSE(engine->writes(LinuxModel::event_of(hog), unsaved));
 }
 
 TEST_F(Limit, OnProcessesLeavesAShareForOtherApps) {
@@ -218,11 +218,11 @@ TEST_F(Limit, OnProcessesLeavesAShareForOtherApps) {
     bystander = spawn(bystander_file);
     start(bystander);
     expect_report("32 protected processes for one guest");
-    EXPECT_EQ(engine->processes.intruding(LinuxModel::event_of(hog), last.space,
-                                          Act::Kind::set_registers),
+    EXPECT_EQ(engine->dispatcher.injecting(LinuxModel::event_of(hog), last.space,
+                                           Operation::Kind::set_registers),
               Action::block);
 
-    engine->handle([&] { engine->processes.ended(last.space); });
+    engine->handle([&] { engine->dispatcher.ended(last.space); });
     EXPECT_EQ(engine->counters.processes_degraded, 0U);
 }
 
@@ -232,7 +232,7 @@ TEST_F(Limit, PassesToAFork) {
     copy_code(hog, 1);
     expect_report("0 saved pages");
     const Program child = spawn(hog_file);
-    engine->handle([&] { engine->processes.forked(hog.space, system.describe(child.space)); });
+    engine->handle([&] { engine->dispatcher.forked(hog.space, os.describe(child.space)); });
     EXPECT_THAT(engine->new_alerts(),
                 ElementsAre(HasSubstr("was forked from a process that is past")));
     EXPECT_EQ(engine->counters.processes_degraded, 2U);
@@ -244,7 +244,7 @@ TEST_F(Limit, DamageToOneProcessDoesNotHideTheOthersWhenRootsMove) {
          {std::pair(&hog, &bystander), std::pair(&bystander, &hog)}) {
         uint64_t& root = model.word(Va{damaged->space.value} + LinuxModel::layout().mm_pgd);
         const uint64_t saved = std::exchange(root, 0);
-        engine->handle([&] { engine->processes.roots_moved(); });
+        engine->handle([&] { engine->dispatcher.roots_moved(); });
         EXPECT_NE(engine->processes.running(LinuxModel::event_of(*sound)), nullptr);
         root = saved;
     }
@@ -252,7 +252,7 @@ TEST_F(Limit, DamageToOneProcessDoesNotHideTheOthersWhenRootsMove) {
 
 TEST_F(Limit, AProcessIsNotItsOwnFork) {
     attach();
-    engine->handle([&] { engine->processes.forked(hog.space, system.describe(hog.space)); });
+    engine->handle([&] { engine->dispatcher.forked(hog.space, os.describe(hog.space)); });
     EXPECT_FALSE(runs_data(hog));
 }
 
@@ -268,13 +268,14 @@ TEST_F(Limit, OnWorkInOneEvent) {
 
 TEST_F(Limit, OnWorkLeavesOthersTheirShareOfTheEvent) {
     limits.work.guest = 10000;
-    engine.emplace(model, system, policy, limits);
+    engine.emplace(model, os, policy, limits);
     start(hog);
     engine->store(hog.root, heap.begin, entry_to(Gfn{0}, data_flags | VESPER_LARGE), 3);
     engine->handle([&] {
         const Gpa slot = model.memory.slot(hog.root, heap.begin, 3);
-        engine->mirror.store(slot, model.memory[slot], model.memory[slot] & ~VESPER_NO_EXECUTE);
-        engine->processes.started(system.describe(bystander.space));
+        engine->page_tables.store(slot, model.memory[slot],
+                                  model.memory[slot] & ~VESPER_NO_EXECUTE);
+        engine->dispatcher.started(os.describe(bystander.space));
     });
     EXPECT_THAT(engine->new_alerts(),
                 ElementsAre(HasSubstr("10000 steps of work in one event for one guest")));
@@ -336,7 +337,7 @@ TEST_F(LargeLimit, AllOfThemComeToLessThanTheStatedCeiling) {
         total += each * limits[resource].guest;
     };
     const auto announce = [&] {
-        engine->handle([&] { engine->processes.reprotecting(hog.space, user_range, false); });
+        engine->handle([&] { engine->dispatcher.reprotecting(hog.space, user_range, false); });
     };
     const auto repeat = [&](const std::function<void(uint64_t)>& work) {
         return [=] {
@@ -364,7 +365,7 @@ TEST_F(LargeLimit, AllOfThemComeToLessThanTheStatedCeiling) {
     std::vector<Program> children;
     measure(
         Resource::copies, [&] { children = {spawn(hog_file)}; },
-        [&] { engine->processes.forked(hog.space, {children[0].space}); });
+        [&] { engine->dispatcher.forked(hog.space, {children[0].space}); });
     measure(
         Resource::marks, [&] { model.map_code(hog, large, heap.end); }, announce);
     measure(
@@ -385,7 +386,7 @@ TEST_F(LargeLimit, AllOfThemComeToLessThanTheStatedCeiling) {
                                        0,
                                        {most, most},
                                        {most, most}};
-                engine->handle([&] { engine->processes.started(info); });
+                engine->handle([&] { engine->dispatcher.started(info); });
             }));
     std::printf("in all: %lu MiB\n", total >> 20);
     EXPECT_LT(total,

@@ -8,7 +8,8 @@ rigs = declare_dependency(
   link_with: static_library(
     'rigs',
     'agent_rig.cpp', 'filter_on_host.c', 'instructions.S',
-    'model/engine.cpp', 'model/linux_model.cpp', 'model/model.cpp', 'model/windows_model.cpp',
+    'model/linux_model.cpp', 'model/model.cpp', 'model/model_engine.cpp',
+    'model/windows_model.cpp',
     c_args: sanitized ? ['-O1', '-fno-integrated-as', '-fsanitize=fuzzer-no-link'] : [],
     cpp_pch: test_pch,
     include_directories: rig_include,
@@ -20,11 +21,12 @@ rigs = declare_dependency(
 unit_tests = executable(
   'unit-tests',
   'host_cpu.S',
-  'emulation_test.cpp', 'filter_test.cpp', 'image_test.cpp', 'mirror_test.cpp', 'policy_test.cpp',
+  'emulation_test.cpp', 'filter_test.cpp', 'image_test.cpp', 'page_table_monitor_test.cpp', 'policy_test.cpp',
   'profile_test.cpp', 'report_test.cpp', 'trap_test.cpp', 'windows_test.cpp',
   'self_check_test.cpp', 'names_test.cpp',
   'fence_test.cpp', 'hostile_test.cpp', 'limits_test.cpp',
   'journal_test.cpp', 'exception_test.cpp', 'diagnosis_test.cpp', 'track_test.cpp',
+  'router_test.cpp', 'protection_test.cpp',
   cpp_args: '-DVESPER_TWIN_DLL="@0@"'.format(meson.project_build_root() / 'tests/guests/windows/twin1.dll'),
   cpp_pch: test_pch,
   dependencies: [rigs, dependency('gtest', main: true)],

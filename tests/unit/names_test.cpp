@@ -3,8 +3,8 @@
 
 #include <gmock/gmock.h>
 
-#include "model/engine.hpp"
 #include "model/linux_model.hpp"
+#include "model/model_engine.hpp"
 #include "os/linux/linux.hpp"
 #include "os/linux/regions.hpp"
 
@@ -47,7 +47,7 @@ TEST(AppOfProcess, OfAScriptAndItsInterpreterTheEarlierDecides) {
 class LinuxNames : public testing::Test {
 protected:
     LinuxModel model{1024};
-    lnx::Linux system{model.find_kernel()};
+    lnx::Linux os{model.find_kernel()};
     LinuxModel::Library file = model.add_library("bin/python3.11", 2 * page_size, 2);
     const Policy policy = parse_policy("{version: 1, apps: {name: a, path: /opt/bin/python3}}", "");
 };
@@ -56,7 +56,7 @@ TEST_F(LinuxNames, APathIsFollowedAsFarAsTheKernelKnowsIt) {
     model.add_link("current", "/opt/bin/../bin/.");
     model.add_link("loop", "loop");
     const auto look_up = [&](const char* path) {
-        const PathLookup found = system.look_up(path).value();
+        const PathLookup found = os.look_up(path).value();
         return std::pair(found.outcome, found.path);
     };
     using enum PathLookup::Outcome;
@@ -68,7 +68,7 @@ TEST_F(LinuxNames, APathIsFollowedAsFarAsTheKernelKnowsIt) {
 
 TEST_F(LinuxNames, ALinkThatIsSeenLateProtectsWhatIsRunning) {
     model.add_program(file);
-    Engine engine(model, system, policy, {});
+    ModelEngine engine(model, os, policy, {});
     engine.attach();
     EXPECT_THAT(engine.new_alerts(),
                 ElementsAre(HasSubstr("may have a link at /opt/bin/python3,")));
@@ -78,17 +78,17 @@ TEST_F(LinuxNames, ALinkThatIsSeenLateProtectsWhatIsRunning) {
     engine.processes.review([] {});
     EXPECT_EQ(engine.processes.size(), 1U);
     EXPECT_THAT(engine.new_alerts(), ElementsAre(HasSubstr("was not protected until now")));
-    engine.detach();
+    engine.release();
 }
 
 class ModuleFile : public LinuxNames {
 protected:
     ModuleFile() {
         model.add_link("bin/python3", "python3.11");
-        engine.emplace(model, system, policy, Limits{});
+        engine.emplace(model, os, policy, Limits{});
         engine->attach();
     }
-    ~ModuleFile() override { engine->detach(); }
+    ~ModuleFile() override { engine->release(); }
 
     // The guest drops the first page of code, and reads it back with this first byte.
     bool runs_after_eviction(uint8_t first) {
@@ -96,7 +96,7 @@ protected:
         engine->store(program.root, code.begin, 0);
         page_at(model.memory, file.pages[1])[0] = first;
         model.set_page(file, 1);
-        engine->write(LinuxModel::event_of(program), old);
+        engine->writes(LinuxModel::event_of(program), old);
         engine->store(program.root, code.begin, entry_to(file.pages[1], code_flags));
         return engine->runs(LinuxModel::event_of(program), code.begin);
     }
@@ -106,14 +106,14 @@ protected:
     }
 
     void touch(uint64_t seconds) {
-        const File now = system.regions(program.space, code).at(0).file;
-        EXPECT_TRUE(engine->processes.retiming(now, seconds * 1'000'000'000, false));
+        const File now = os.regions(program.space, code).at(0).file;
+        EXPECT_TRUE(engine->dispatcher.retiming(now, seconds * 1'000'000'000, false));
         set_time(seconds);
     }
 
     LinuxModel::Program program = model.add_program(file);
     Range code = model.map_code(program, file, Va{0x400000});
-    std::optional<Engine> engine;
+    std::optional<ModelEngine> engine;
 };
 
 TEST_F(ModuleFile, ANewTimeIsNoWriteAndHidesNone) {
@@ -141,7 +141,11 @@ TEST_F(ModuleFile, AnMprotectThatWillFailSealsNothing) {
         auto& gpr = event.registers.gpr;
         std::tie(gpr[rdi], gpr[rsi], gpr[rdx]) = std::tuple(address.value, length, protection);
         engine->call(Va{LinuxModel::layout().do_mprotect_pkey}, event);
-        return engine->processes.with_root(program.root)->marks().at(imports.begin).has_value();
+        return engine->processes.with_root(program.root)
+            ->modules()
+            .marks()
+            .at(imports.begin)
+            .has_value();
     };
     EXPECT_FALSE(sealed_by(code.begin + 1, 0, 1));
     EXPECT_FALSE(sealed_by(code.begin + 1, 4 * page_size, 1));
@@ -159,21 +163,22 @@ TEST_F(ModuleFile, AnExceptionExcusesOnlyThePagesThatItLetRun) {
     const Gfn frame = model.private_frame();
     model.map(program, {heap, heap + 2 * page_size}, lnx::vm_read | lnx::vm_exec);
     engine->store(program.root, heap, entry_to(frame, code_flags));
-    const Process& process = *engine->processes.with_root(program.root);
-    EXPECT_FALSE(process.is_excepted(heap, frame));
+    const auto may_run = engine->processes.with_root(program.root)->describe().may_run;
+    EXPECT_FALSE(may_run(heap, frame));
     EXPECT_TRUE(engine->runs(LinuxModel::event_of(program), heap));
-    EXPECT_TRUE(process.is_excepted(heap, frame));
-    EXPECT_FALSE(process.is_excepted(heap + page_size, frame));
+    EXPECT_TRUE(may_run(heap, frame));
+    EXPECT_FALSE(may_run(heap + page_size, frame));
     engine->store(program.root, heap, 0);
-    EXPECT_FALSE(process.is_excepted(heap, frame));
+    EXPECT_FALSE(may_run(heap, frame));
 }
 
 TEST_F(LinuxNames, AKillThatFailsIsReportedAndLosesNoOther) {
     const LinuxModel::Program victim = model.add_program(file);
-    Engine engine(model, system, policy, {});
-    const App app{.actions = {Action::kill}};
+    ModelEngine engine(model, os, policy, {});
+    const App app =
+        parse_policy("{version: 1, apps: {name: a, path: /a, exploit: kill}}", "").apps[0];
     engine.enforcer.enforce(app, {.space = SpaceId{8}, .pid = 99}, {});
-    engine.enforcer.enforce(app, system.describe(victim.space), {});
+    engine.enforcer.enforce(app, os.describe(victim.space), {});
     engine.new_alerts();
     engine.enforcer.finish(nullptr);
     EXPECT_THAT(engine.new_alerts(), ElementsAre(HasSubstr("(pid 99) could not be killed")));

@@ -1,7 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "fakes.hpp"
-#include "protect/judge.hpp"
+#include "policy/judge.hpp"
+#include "protections/exploit/exploit.hpp"
 
 namespace vesper {
 namespace {
@@ -16,14 +17,19 @@ App app_with(const std::string& settings, const std::string& top = "") {
     return parse("version: 1\n" + top + "apps: [{name: a, path: /a, " + settings + "}]").apps.at(0);
 }
 
+std::vector<Action> actions_of(const App& app) {
+    return {app.action(protection_named("exploit")), app.action(protection_named("injection")),
+            app.action(protection_named("hooks"))};
+}
+
 TEST(Policy, BlocksEverythingByDefault) {
     const App app = app_with("");
-    EXPECT_THAT(app.actions, testing::Each(Action::block));
-    EXPECT_FALSE(app.jit);
+    EXPECT_THAT(actions_of(app), testing::Each(Action::block));
+    EXPECT_FALSE(exploit::allows_jit(app));
 }
 
 TEST(Policy, AuditModeSoftensBlockAndKillButNotAllow) {
-    EXPECT_THAT(app_with("exploit: kill, hooks: allow", "mode: audit\n").actions,
+    EXPECT_THAT(actions_of(app_with("exploit: kill, hooks: allow", "mode: audit\n")),
                 testing::ElementsAre(Action::audit, Action::audit, Action::allow));
 }
 
@@ -54,7 +60,8 @@ TEST(Policy, MeansTheSameHoweverItWasSaved) {
     for (const std::string& saved :
          {text, "\xef\xbb\xbf" + text, utf16, "---\n" + text + "---\n"}) {
         const Policy policy = parse(saved);
-        EXPECT_EQ(policy.app_for({.executable = "/a"})->action(Protection::hooks), Action::kill);
+        EXPECT_EQ(policy.app_for({.executable = "/a"})->action(protection_named("hooks")),
+                  Action::kill);
     }
 }
 
@@ -143,7 +150,7 @@ Policy parse_files(const std::map<std::string, std::string>& files) {
 Action hooks_of(const Policy& policy, const char* guest, const char* path) {
     const Policy own = policy.for_guest(guest, "0");
     const App* app = own.app_for({.executable = path});
-    return app != nullptr ? app->action(Protection::hooks) : Action::allow;
+    return app != nullptr ? app->action(protection_named("hooks")) : Action::allow;
 }
 
 constexpr auto chrome = R"(C:\Program Files\Google\Chrome\Application\chrome.exe)";
@@ -178,8 +185,8 @@ TEST(Include, GivesGuestsRulesOfTheirOwn) {
     EXPECT_EQ(hooks_of(policy, "db", "/a"), Action::block);
     EXPECT_EQ(hooks_of(policy, "vdi-01", "/a"), Action::allow);
     EXPECT_FALSE(policy.covers("other", "0"));
-    EXPECT_EQ(policy.for_guest("db", "0").apps.at(0).exemptions.size(), 1U);
-    EXPECT_EQ(policy.for_guest("vdi-01", "0").apps.at(0).exemptions.size(), 0U);
+    EXPECT_EQ(policy.for_guest("db", "0").apps.at(0).exceptions.size(), 1U);
+    EXPECT_EQ(policy.for_guest("vdi-01", "0").apps.at(0).exceptions.size(), 0U);
 
     const std::string packed = pack_policy(policy);
     EXPECT_EQ(hooks_of(unpack_policy(packed), "db", "/a"), Action::block);
@@ -276,11 +283,12 @@ TEST(Judge, JitPermitsPrivateMemoryAlone) {
 }
 
 TEST(Judge, AFileWriteIsNeverStoppedAndAnUndroppableWriteKills) {
-    const Act file{.kind = Act::Kind::write_file, .memory = Memory::module_code};
+    const Operation file{.kind = Operation::Kind::write_file, .memory = Memory::module_code};
     EXPECT_EQ(judge(app_with("hooks: kill"), file).action, Action::audit);
     EXPECT_EQ(judge(app_with("hooks: allow"), file).action, Action::allow);
-    const Act swap{
-        .kind = Act::Kind::replace_page, .memory = Memory::import_table, .can_be_dropped = false};
+    const Operation swap{.kind = Operation::Kind::replace_page,
+                         .memory = Memory::import_table,
+                         .can_be_dropped = false};
     EXPECT_EQ(judge(app_with(""), swap).action, Action::kill);
     EXPECT_EQ(judge(app_with("hooks: audit"), swap).action, Action::audit);
 }

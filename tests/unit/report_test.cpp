@@ -18,12 +18,12 @@ namespace {
 const GuestName guest{"vdi-07", "5a53"};
 
 Alert patch_at(uint64_t address) {
-    return {.verdict = {Protection::hooks, Action::kill},
+    return {.verdict = {&protection_named("hooks"), Action::kill},
             .app = "ledger",
             .process = {.pid = 7, .executable = "/opt/ledger"},
-            .act = {.kind = Act::Kind::write,
-                    .memory = Memory::module_code,
-                    .target = {Va{address}, "/lib/libc.so.6", 0x20}}};
+            .operation = {.kind = Operation::Kind::write,
+                          .memory = Memory::module_code,
+                          .target = {Va{address}, "/lib/libc.so.6", 0x20}}};
 }
 
 TEST(Alert, HasTheEcsFields) {
@@ -62,15 +62,16 @@ TEST(Alert, IsReadBackWithAllThatItsVerdictWentBy) {
     alert.process.started_as = "./script";
     alert.process.program = {{"/view/ledger"}, {"/bin/link"}};
     alert.process.script = {{"/script"}, {"/link/script"}};
-    Act& act = alert.act;
-    act.target = {Va{0x1020}, "/lib/a", 0x20, {"/lib/hard"}, {"NtA", "ZwA"}, 4, "\x90\xff", false};
-    act.instruction = {Va{0x5000}, "/lib/libc.so.6", 0x100, {}, {}, 0, "\xf3\xa4"};
-    act.caller = {Va{0x6000}, "/lib/b", 0x200};
-    act.source = {.pid = 9, .executable = "/opt/other"};
-    act.size = 5;
-    act.spills = act.by_parent = true;
-    act.can_be_dropped = false;
-    act.suspects = {"/lib/b"};
+    Operation& operation = alert.operation;
+    operation.target = {Va{0x1020},     "/lib/a", 0x20,       {"/lib/hard"},
+                        {"NtA", "ZwA"}, 4,        "\x90\xff", false};
+    operation.instruction = {Va{0x5000}, "/lib/libc.so.6", 0x100, {}, {}, 0, "\xf3\xa4"};
+    operation.caller = {Va{0x6000}, "/lib/b", 0x200};
+    operation.source = {.pid = 9, .executable = "/opt/other"};
+    operation.size = 5;
+    operation.spills = operation.by_parent = true;
+    operation.can_be_dropped = false;
+    operation.candidate_modules = {"/lib/b"};
     const WallTime time(std::chrono::milliseconds(86400005));
     auto first = nlohmann::json::parse(to_ecs(guest, alert, time));
     const Record record = read_record(first.dump()).value();
@@ -93,7 +94,7 @@ TEST(Text, IsMadeSafeForATerminalAndOtherwiseLeftAlone) {
 
 TEST(Metrics, KeepAGuestsNameWithinItsLabel) {
     GuestStatus one{.name = "a\"} 1\n\\\xff", .uuid = "5a53", .state = GuestState::degraded};
-    one.verdicts.at(size_t(Protection::hooks)).at(size_t(Action::block)) = 3;
+    one.verdicts[{"hooks", Action::block}] = 3;
     const std::string text = to_metrics({.guests = {one, one, {.name = "b", .covered = false}}});
     const std::string labels = R"({guest="a\"} 1\n\\)"
                                "\ufffd"
@@ -141,9 +142,9 @@ TEST_F(Folding, RepeatsOnOnePageAreCountedUntilTheWindowEnds) {
 TEST_F(Folding, OneModulesHookHidesNeitherAnothersNorAnotherFunctions) {
     Alert alert = patch_at(0x1000);
     log.raise(guest, alert);
-    alert.act.instruction.module = "/lib/other";
+    alert.operation.instruction.module = "/lib/other";
     log.raise(guest, alert);
-    alert.act.target.symbols = {"open"};
+    alert.operation.target.symbols = {"open"};
     log.raise(guest, alert);
     EXPECT_EQ(lines.size(), 3U);
 }
@@ -167,16 +168,16 @@ TEST_F(Folding, AFloodOfProcessesHidesNeitherAnotherKindOfAlertNorAGap) {
     Alert other = patch_at(0);
     other.app = "mail";
     log.raise(guest, other);
-    log.raise_gap(guest, Cause::limit, "one");
-    log.raise_gap(guest, Cause::limit, "two");
+    log.raise_degraded(guest, Cause::limit, "one");
+    log.raise_degraded(guest, Cause::limit, "two");
     EXPECT_EQ(lines.size(), AlertLog::guest_limit + 3);
 }
 
 TEST_F(Folding, WhatProcessesCauseCannotCrowdOutWhatTheKernelDoes) {
     for (int pid = 0; pid < 500; pid++) {
-        log.raise_gap(guest, Cause::limit, std::to_string(pid));
+        log.raise_degraded(guest, Cause::limit, std::to_string(pid));
     }
-    log.raise_gap(guest, Cause::kernel, "the agent's code has been overwritten");
+    log.raise_degraded(guest, Cause::kernel, "the agent's code has been overwritten");
     EXPECT_EQ(lines.size(), AlertLog::process_limit + 1);
     EXPECT_EQ(lines.back()["vesper"]["cause"], "kernel");
 }
@@ -185,7 +186,7 @@ TEST_F(Folding, AnAuditSumsUpTheWritesThatItFolds) {
     const auto write = [&](uint64_t address) {
         Alert alert = patch_at(address);
         alert.verdict.action = Action::audit;
-        alert.act.size = 8;
+        alert.operation.size = 8;
         log.raise(guest, alert);
     };
     write(0x1000);
@@ -207,7 +208,7 @@ TEST_F(Folding, WhatNoSummaryHasRoomForIsTold) {
     for (int module = 0; module < 1000; module++) {
         Alert alert = patch_at(0x1000);
         alert.verdict.action = Action::audit;
-        alert.act.target.module = std::to_string(module);
+        alert.operation.target.module = std::to_string(module);
         log.raise(guest, alert);
     }
     log.flush(guest);

@@ -1,4 +1,4 @@
-#include "guest/self_check.hpp"
+#include "engine/self_check.hpp"
 
 #include <gmock/gmock.h>
 
@@ -23,21 +23,21 @@ constexpr Gfn other_frame{203};
 constexpr uint64_t published = VESPER_MARKED | VESPER_PUBLISHED;
 
 // A sound process with one page of each kind. Each test spoils one thing.
-class SelfCheckTest : public testing::Test, protected Mirror::Observer {
+class SelfCheckTest : public testing::Test, protected PageTableMonitor::LeafObserver {
 protected:
     SelfCheckTest() {
         memory[memory.slot(root, generated)] = entry_to(generated_frame, code_flags);
         memory[memory.slot(root, code)] = entry_to(code_frame, code_flags);
         memory[memory.slot(root, imports)] = entry_to(imports_frame, data_flags);
-        copies.put(imports, rights.deny(imports_frame, Access::w));
+        copies.put(imports, permissions.deny(imports_frame, Access::w));
         space.mark(code, std::array{entry_to(code_frame, published | VESPER_CODE),
                                     entry_to(imports_frame, published)});
         space.watch(root);
-        mirror.commit();
+        page_tables.commit();
     }
 
-    void mapped(const Mirror::Leaf& leaf) override {
-        denied.put(leaf.range.begin, rights.deny(leaf.first_frame, Access::x));
+    void mapped(const PageTableMonitor::Leaf& leaf) override {
+        denied.put(leaf.range.begin, permissions.deny(leaf.first_frame, Access::x));
     }
     void unmapped(Range range) override { denied.drop(range); }
 
@@ -48,7 +48,7 @@ protected:
         check.check_process({"app",
                              {root},
                              space,
-                             denied,
+                             &denied,
                              copies,
                              [this](Va, Gfn) { return jit; },
                              [](Va, Gfn) { return true; }});
@@ -61,13 +61,14 @@ protected:
 
     FakeMemory memory;
     FakeView view;
-    Rights rights{view};
-    Mirror mirror{memory, rights, nullptr};
-    PageHolds denied;
-    PageHolds copies;
-    Mirror::Space space{mirror, *this};
+    Permissions permissions{view};
+    PageTableMonitor page_tables{memory, permissions, nullptr};
+    FrameOwners index;
+    PageRestrictions denied{index};
+    PageRestrictions copies{index};
+    PageTableMonitor::Space space{page_tables, *this};
     Gfn root = memory.allocate();
-    Rights::Hold module_guard = rights.deny(code_frame, Access::w);
+    Permissions::Restriction module_guard = permissions.deny(code_frame, Access::w);
     bool jit = false;
 };
 
@@ -75,19 +76,19 @@ TEST_F(SelfCheckTest, FindsNothingInASoundProcess) {
     EXPECT_THAT(findings(), IsEmpty());
 }
 
-TEST_F(SelfCheckTest, FindsATableThatTheMirrorMissed) {
+TEST_F(SelfCheckTest, FindsATableThatTheMonitorMissed) {
     memory.slot(root, generated + 512 * page_size);
-    EXPECT_THAT(findings(), Contains("app: table 0x5 maps 0x7f0000200000, but is not mirrored"));
+    EXPECT_THAT(findings(), Contains("app: table 0x5 maps 0x7f0000200000, but is not monitored"));
 }
 
-TEST_F(SelfCheckTest, FindsATableThatTheMirrorKept) {
+TEST_F(SelfCheckTest, FindsATableThatTheMonitorKept) {
     memory[memory.slot(root, generated, 2)] = 0;
-    EXPECT_THAT(findings(), Contains(HasSubstr("table 0x4 is mirrored, but no longer maps")));
+    EXPECT_THAT(findings(), Contains(HasSubstr("table 0x4 is monitored, but no longer maps")));
 }
 
 TEST_F(SelfCheckTest, FindsARootThatHasMoved) {
     root = memory.allocate();
-    EXPECT_THAT(findings(), Contains("app: table 0x5 maps 0x0, but is not mirrored"));
+    EXPECT_THAT(findings(), Contains("app: table 0x5 maps 0x0, but is not monitored"));
 }
 
 TEST_F(SelfCheckTest, FindsAnExecutablePageWithNoVerdictUnlessThePolicyAllowsIt) {
@@ -109,7 +110,7 @@ TEST_F(SelfCheckTest, LooksAtEveryPageOfALargeOneAndShortensALongList) {
     const Gpa entry = memory.slot(root, Va{0x200000}, 2);
     space.unwatch();
     space.watch(root);
-    mirror.commit();
+    page_tables.commit();
     memory[entry] = entry_to(Gfn{512}, code_flags | VESPER_LARGE);
     EXPECT_EQ(findings().size(), 33);
     EXPECT_EQ(findings().back(), "and 480 more");
@@ -128,14 +129,14 @@ TEST_F(SelfCheckTest, FindsAMarkedPageThatIsNotGuarded) {
 
 TEST_F(SelfCheckTest, FindsAPublishedFrameWhoseGuardHasGone) {
     module_guard = {};
-    rights.commit();
+    permissions.commit();
     EXPECT_THAT(findings(), ElementsAre(HasSubstr("0xc9 at 0x7f0000004000 is published, but")));
 }
 
 TEST_F(SelfCheckTest, FindsRightsThatXenHasLost) {
-    view.rights.erase(root);
-    view.rights.erase(generated_frame);
-    view.rights.erase(imports_frame);
+    view.permissions.erase(root);
+    view.permissions.erase(generated_frame);
+    view.permissions.erase(imports_frame);
     EXPECT_THAT(findings(),
                 ElementsAre("frame 0x1 is rwx in the guest's view, and should be r-x",
                             "frame 0xc8 is rwx in the guest's view, and should be rw-",
@@ -143,8 +144,8 @@ TEST_F(SelfCheckTest, FindsRightsThatXenHasLost) {
 }
 
 TEST_F(SelfCheckTest, FindsAFrameThatIsRestrictedForNobody) {
-    const auto leaked = rights.deny(other_frame, Access::w);
-    rights.commit();
+    const auto leaked = permissions.deny(other_frame, Access::w);
+    permissions.commit();
     EXPECT_THAT(findings(),
                 ElementsAre("frame 0xcb is r-x in the guest's view, and should be rwx"));
 }

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "fakes.hpp"
-#include "memory/mirror.hpp"
+#include "memory/page_table_monitor.hpp"
 #include "track/dirty_log.hpp"
 #include "track/steadiness.hpp"
 #include "track/working_set.hpp"
@@ -41,8 +41,8 @@ TEST(LogEntry, IsForWhateverCouldMakeAPageReadDifferently) {
     EXPECT_EQ(vesper_log_entry(data.value, 2, clean, dirty), 0U); // It links a table.
 }
 
-struct Bystander final : Mirror::Observer {
-    void mapped(const Mirror::Leaf& /*leaf*/) override {}
+struct Bystander final : PageTableMonitor::LeafObserver {
+    void mapped(const PageTableMonitor::Leaf& /*leaf*/) override {}
     void unmapped(Range /*range*/) override {}
 };
 
@@ -53,20 +53,20 @@ protected:
     void start(uint64_t table_limit = 100) {
         Limits limits;
         limits.tracked_tables = table_limit;
-        account = std::make_shared<Account>(std::make_shared<Budget>(memory, limits), "app");
-        space.emplace(mirror, bystander, account);
+        quota = std::make_shared<Quota>(std::make_shared<Budget>(memory, limits), "app");
+        space.emplace(page_tables, bystander, quota);
         Coverage coverage;
         coverage.narrow();
         coverage.add(page_range(program));
         space->narrow(coverage);
         space->watch(root);
-        space->set_witness(log.get());
-        mirror.commit();
+        space->set_table_observer(log.get());
+        page_tables.commit();
     }
 
     void store(Gpa entry, uint64_t value) {
-        mirror.store(entry, memory[entry], value);
-        mirror.commit();
+        page_tables.store(entry, memory[entry], value);
+        page_tables.commit();
     }
 
     std::vector<uint64_t> entries() {
@@ -81,13 +81,13 @@ protected:
 
     FakeMemory memory;
     FakeView view;
-    Rights rights{view};
-    Mirror mirror{memory, rights, nullptr};
-    DirtyLogs logs{memory, rights, nullptr};
+    Permissions permissions{view};
+    PageTableMonitor page_tables{memory, permissions, nullptr};
+    DirtyLogs logs{memory, permissions, nullptr};
     std::unique_ptr<DirtyLog> log = logs.open(address_of(ring).value);
     Bystander bystander;
-    std::shared_ptr<Account> account;
-    std::optional<Mirror::Space> space;
+    std::shared_ptr<Quota> quota;
+    std::optional<PageTableMonitor::Space> space;
     Gfn root = memory.allocate();
     Gpa code_leaf = memory.slot(root, program);
     Gpa leaf = memory.slot(root, data);
@@ -95,15 +95,15 @@ protected:
 
 TEST_F(Tracked, TablesOfDataAreWatchedOnlyWhileThereIsALog) {
     start();
-    EXPECT_EQ(mirror.table_count(), 7U);
+    EXPECT_EQ(page_tables.table_count(), 7U);
     store(leaf, dirty);
     EXPECT_THAT(entries(), ElementsAre(data.value | 1));
     EXPECT_EQ(pulse(), 1U);
-    space->set_witness(nullptr);
-    mirror.commit();
-    EXPECT_EQ(mirror.table_count(), 4U);
-    EXPECT_EQ(rights.allowed(frame_of(leaf)), Access::rwx);
-    EXPECT_EQ(rights.allowed(frame_of(code_leaf)), Access::rx);
+    space->set_table_observer(nullptr);
+    page_tables.commit();
+    EXPECT_EQ(page_tables.table_count(), 4U);
+    EXPECT_EQ(permissions.allowed(frame_of(leaf)), Access::rwx);
+    EXPECT_EQ(permissions.allowed(frame_of(code_leaf)), Access::rx);
     EXPECT_EQ(pulse(), 1U);
 }
 
@@ -126,13 +126,13 @@ TEST_F(Tracked, PastItsLimitTheLogEndsAndProtectionIsWhole) {
     store(memory.slot(root, data + (2 << 20), 2), entry_to(memory.allocate(), table_flags));
     EXPECT_FALSE(log->kept());
     EXPECT_EQ(pulse(), before);
-    EXPECT_FALSE(account->degraded());
-    EXPECT_TRUE(mirror.watches(frame_of(code_leaf)));
+    EXPECT_FALSE(quota->degraded());
+    EXPECT_TRUE(page_tables.watches(frame_of(code_leaf)));
 }
 
 TEST_F(Tracked, AStoreThatWasNotSeenOverflowsIt) {
     start();
-    mirror.resync(frame_of(leaf));
+    page_tables.resync(frame_of(leaf));
     EXPECT_GT(table_at(memory, ring)[VESPER_LOG_HEAD], VESPER_LOG_CAPACITY(0));
 }
 

@@ -1,7 +1,7 @@
 #include "fakes.hpp"
 #include "instructions.hpp"
-#include "trap/hooks.hpp"
-#include "trap/loan.hpp"
+#include "trap/breakpoints.hpp"
+#include "trap/execute_view.hpp"
 
 namespace vesper {
 namespace {
@@ -15,26 +15,26 @@ constexpr uint8_t int3 = 0xcc;
 
 class Trap : public testing::Test {
 protected:
-    Lease::MakeView make_view = [this]() -> View& { return lease_view; };
+    ScratchView::MakeView make_view = [this]() -> View& { return scratch_view; };
     FakeMemory memory;
     FakeView guest_view{guest_id};
-    FakeView lease_view{lease_id};
-    Rights rights{guest_view};
-    Stepper stepper{make_view, rights, guest_id};
-    Loan loan{make_view, rights, guest_id};
+    FakeView scratch_view{lease_id};
+    Permissions permissions{guest_view};
+    Stepper stepper{make_view, permissions, guest_id};
+    ExecuteView execute_view{make_view, permissions, guest_id};
     Journal journal;
-    Hooks hooks{{memory, guest_view, rights, stepper,
-                 [this] {
-                     return Hooks::Copy{copy, memory.find(copy)};
-                 },
-                 [](Va, uint8_t, vesper_hook_filter) { return false; }, journal}};
+    Breakpoints breakpoints{{memory, guest_view, permissions, stepper,
+                             [this] {
+                                 return Breakpoints::Copy{copy, memory.find(copy)};
+                             },
+                             [](Va, uint8_t, vesper_hook_filter) { return false; }, journal}};
     int calls = 0;
 
     void hook(const uint8_t* instruction) {
         std::ranges::copy(bytes_of(instruction), &page_at(memory, text).at(0x40));
-        hooks.add(
+        breakpoints.add(
             function, address_of(text) + 0x40, [this](Event&) { calls++; }, std::nullopt);
-        rights.commit();
+        permissions.commit();
     }
 
     static Event event_on(unsigned vcpu, Gfn frame) {
@@ -53,7 +53,7 @@ TEST_F(Trap, AHookLeavesTheOriginalAloneAndSkipsItsNop) {
     EXPECT_EQ(page_at(memory, copy)[0x40], int3);
     EXPECT_EQ(guest_view[text], Access::x);
     Event event = event_on(0, text);
-    EXPECT_TRUE(hooks.handle_breakpoint(event));
+    EXPECT_TRUE(breakpoints.handle_breakpoint(event));
     EXPECT_EQ(calls, 1);
     EXPECT_EQ(event.registers.rip, function + 5);
 }
@@ -61,12 +61,12 @@ TEST_F(Trap, AHookLeavesTheOriginalAloneAndSkipsItsNop) {
 TEST_F(Trap, AHookOnAnyOtherInstructionIsSteppedOneVcpuAtATime) {
     hook(push_rbp);
     Event first = event_on(0, text);
-    hooks.handle_breakpoint(first);
+    breakpoints.handle_breakpoint(first);
     stepper.settle(first);
     EXPECT_TRUE(first.reply.toggle_stepping && first.reply.view == lease_id);
 
     Event second = event_on(1, text);
-    EXPECT_TRUE(hooks.handle_breakpoint(second));
+    EXPECT_TRUE(breakpoints.handle_breakpoint(second));
     stepper.settle(second);
     EXPECT_FALSE(second.reply.toggle_stepping);
     EXPECT_EQ(calls, 1);
@@ -74,14 +74,14 @@ TEST_F(Trap, AHookOnAnyOtherInstructionIsSteppedOneVcpuAtATime) {
     Event done = event_on(0, text);
     stepper.settle(done);
     EXPECT_TRUE(done.reply.toggle_stepping && done.reply.view == guest_id);
-    EXPECT_EQ(lease_view[text], Access::r);
+    EXPECT_EQ(scratch_view[text], Access::r);
 }
 
 TEST_F(Trap, TheKernelsOwnPatchReachesTheCopyThatRuns) {
     hook(five_byte_nop);
     Event write = event_on(0, text);
     write.attempted = Access::rw;
-    EXPECT_TRUE(hooks.handle_access(write));
+    EXPECT_TRUE(breakpoints.handle_access(write));
     stepper.settle(write);
     page_at(memory, text)[0x100] = 0x90;
     stepper.settle(write);
@@ -91,49 +91,49 @@ TEST_F(Trap, TheKernelsOwnPatchReachesTheCopyThatRuns) {
 
 TEST_F(Trap, ALoanIsNotSharedBetweenBorrowers) {
     Event first = event_on(0, text);
-    ASSERT_TRUE(loan.lend(first, text, 1));
-    loan.settle(first);
+    ASSERT_TRUE(execute_view.enter(first, text, 1));
+    execute_view.settle(first);
     Event second = event_on(1, copy);
-    EXPECT_FALSE(loan.lend(second, copy, 2));
+    EXPECT_FALSE(execute_view.enter(second, copy, 2));
 
     Event in_kernel = event_on(0, copy);
     in_kernel.view = lease_id;
-    loan.settle(in_kernel);
+    execute_view.settle(in_kernel);
     EXPECT_EQ(in_kernel.reply.view, guest_id);
-    EXPECT_TRUE(loan.lend(second, copy, 2));
-    EXPECT_EQ(lease_view[text], Access::r);
+    EXPECT_TRUE(execute_view.enter(second, copy, 2));
+    EXPECT_EQ(scratch_view[text], Access::r);
 }
 
-TEST_F(Trap, ANewHoldEndsTheLoanOfItsFrame) {
+TEST_F(Trap, ANewRestrictionRevokesTheGrantOfItsFrame) {
     Event event = event_on(0, text);
-    loan.allow_write(event);
-    EXPECT_EQ(lease_view[text], Access::rw);
-    const auto hold = rights.deny(text, Access::w);
-    EXPECT_EQ(lease_view[text], Access::r);
+    execute_view.allow_write(event);
+    EXPECT_EQ(scratch_view[text], Access::rw);
+    const auto restriction = permissions.deny(text, Access::w);
+    EXPECT_EQ(scratch_view[text], Access::r);
 }
 
 TEST_F(Trap, AFrameThatBecomesExecutableElsewhereIsNotLeftToAStepThatHasYetToRun) {
-    const auto first_address = rights.deny(text, Access::x);
-    rights.commit();
+    const auto first_address = permissions.deny(text, Access::x);
+    permissions.commit();
     Event event = event_on(0, text);
     stepper.step(event, text, Access::x);
     stepper.settle(event);
-    EXPECT_EQ(lease_view[text], Access::rx);
-    const auto second_address = rights.deny(text, Access::x);
-    EXPECT_EQ(lease_view[text], Access::r);
+    EXPECT_EQ(scratch_view[text], Access::rx);
+    const auto second_address = permissions.deny(text, Access::x);
+    EXPECT_EQ(scratch_view[text], Access::r);
 }
 
 TEST_F(Trap, AStepLosesAFrameThatBecomesGuardedButNotOneWhoseGuardIsRenewed) {
-    auto guard = rights.deny(text, Access::w);
-    rights.commit();
+    auto guard = permissions.deny(text, Access::w);
+    permissions.commit();
     Event event = event_on(0, text);
     stepper.step(event, text, Access::w);
     stepper.step(event, copy, Access::w);
     guard = {};
-    guard = rights.deny(text, Access::w);
-    const auto table = rights.deny(copy, Access::w);
-    EXPECT_EQ(lease_view[text], Access::rw);
-    EXPECT_EQ(lease_view[copy], Access::r);
+    guard = permissions.deny(text, Access::w);
+    const auto table = permissions.deny(copy, Access::w);
+    EXPECT_EQ(scratch_view[text], Access::rw);
+    EXPECT_EQ(scratch_view[copy], Access::r);
 }
 
 } // namespace

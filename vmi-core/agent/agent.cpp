@@ -20,19 +20,19 @@ std::span<const uint8_t> built_image() {
 
 } // namespace
 
-Agent::Agent(const Domain& domain, Altp2m& altp2m, Annex& annex)
-    : domain_(domain), altp2m_(altp2m), annex_(annex),
+Agent::Agent(const Domain& domain, Altp2m& altp2m, ReservedFrames& reserved)
+    : domain_(domain), altp2m_(altp2m), reserved_(reserved),
       view_(altp2m.create_read_only(Altp2m::Reach::by_vmfunc)),
-      code_(annex.allocate(pages_for(built_image().size()))),
-      cpus_(annex.allocate(domain.vcpu_limit())), tables_(domain, annex, view_, cpus_),
-      space_(annex, view_) {
+      code_(reserved.allocate(pages_for(built_image().size()))),
+      cpus_(reserved.allocate(domain.vcpu_limit())), tables_(domain, reserved, view_, cpus_),
+      space_(reserved, view_) {
     if (altp2m.guest_view().id() != VESPER_GUEST_VIEW || view_.id() != VESPER_AGENT_VIEW) {
         throw Error("guest {}: another monitor is creating views; stop it", domain.name());
     }
     for (const Frames ram : domain.ram()) {
         space_.map_identity(ram);
     }
-    space_.map_identity(annex.extent());
+    space_.map_identity(reserved.extent());
 
     std::memcpy(code_.pages, built_image().data(), built_image().size());
     std::memcpy(&image_, built_image().data(), sizeof image_);
@@ -103,10 +103,17 @@ void Agent::unplace() {
 }
 
 vesper_cpu* Agent::page_of_vcpu(unsigned vcpu) const {
-    const auto found = seats_.find(vcpu);
-    return found == seats_.end()
+    const auto found = enrolled_.find(vcpu);
+    return found == enrolled_.end()
                ? nullptr
                : reinterpret_cast<vesper_cpu*>(&cpus_.pages[found->second.number]);
+}
+
+// A driver's page may be read, as PatchGuard does, but not by the gate's own instructions: those
+// read it only in the agent's view.
+bool Agent::reaches_for_gate(const Event& event) const {
+    return armed_ && site_.lent_frame == event.frame() &&
+           (includes(event.attempted, Access::w) || page_of(event.registers.rip) == site_.page);
 }
 
 bool Agent::is_calling(const Event& event) const {
@@ -116,14 +123,14 @@ bool Agent::is_calling(const Event& event) const {
 
 std::optional<Journal::Store> Agent::forwarded(const Event& event) const {
     const auto& gpr = event.registers.gpr;
-    const auto seat = seats_.find(event.vcpu);
-    if (seat == seats_.end() || !is_calling(event)) {
+    const auto enrolled = enrolled_.find(event.vcpu);
+    if (enrolled == enrolled_.end() || !is_calling(event)) {
         return std::nullopt;
     }
     return Journal::Store{.entry = Gpa{gpr[r8]},
                           .before = gpr[r9],
                           .after = gpr[r10],
-                          .answer = address_of(cpus_.frames.begin + seat->second.number) +
+                          .answer = address_of(cpus_.frames.begin + enrolled->second.number) +
                                     offsetof(vesper_cpu, answer)};
 }
 

@@ -1,7 +1,8 @@
-// The appliance's side of the in-guest agent: installing it, arming and disarming it, keeping its
+// vesperd's side of the in-guest agent: installing it, arming and disarming it, keeping its
 // tables, and answering for it when it faults.
 #pragma once
 
+#include "agent/agent_link.hpp"
 #include "agent/placed_gate.hpp"
 #include "agent/space.hpp"
 #include "agent/tables.hpp"
@@ -10,10 +11,10 @@
 
 namespace vesper {
 
-class Agent {
+class Agent final : public AgentLink {
 public:
     // Installs the agent in a paused guest, with no way into it yet.
-    Agent(const Domain& domain, Altp2m& altp2m, Annex& annex);
+    Agent(const Domain& domain, Altp2m& altp2m, ReservedFrames& reserved);
 
     // Readies the gate to run at a site, which the OS is then to open. The guest must be paused.
     GateCode place(GateSite site);
@@ -34,15 +35,13 @@ public:
 
     AgentTables& tables() { return tables_; }
 
-    bool is_calling(const Event& event) const;
-    // The write that an event asks for, if it is the agent's call and its vCPU is still enrolled.
-    std::optional<Journal::Store> forwarded(const Event& event) const;
-    void answer(const Event& event, vesper_answer answer);
-    // Lets the vCPU take #VE again, after the agent left a fault to us.
-    void resume(const Event& event);
-
-    // Gets a vCPU out of a fault in the agent's view. Returns false if it had no business there.
-    bool recover(Event& event);
+    bool is_calling(const Event& event) const override;
+    std::optional<Journal::Store> forwarded(const Event& event) const override;
+    void answer(const Event& event, vesper_answer answer) override;
+    void resume(const Event& event) override;
+    bool recover(Event& event) override;
+    bool reaches_for_gate(const Event& event) const override;
+    void want_any_space(bool wanted) override { tables_.want_any_space(wanted); }
 
     struct Counters {
         uint64_t walks = 0;
@@ -53,18 +52,18 @@ public:
 
 private:
     // What a vCPU was enrolled with.
-    struct Seat {
+    struct EnrolledCpu {
         unsigned number; // The OS's, by which the gate finds the vCPU's page.
         Va idt;
         Va gdt;
 
-        bool operator==(const Seat&) const = default;
+        bool operator==(const EnrolledCpu&) const = default;
     };
-    using Seats = std::map<unsigned, Seat>; // By vCPU.
+    using EnrolledCpus = std::map<unsigned, EnrolledCpu>; // By vCPU.
 
     // enrolment.cpp
-    std::optional<Seats> seats_for(std::span<const CpuState> cpus) const;
-    void map_descriptors(const Seat& seat);
+    std::optional<EnrolledCpus> enrolment_for(std::span<const CpuState> cpus) const;
+    void map_descriptors(const EnrolledCpu& enrolled);
     void withdraw(unsigned vcpu);
 
     void write_header();
@@ -73,17 +72,17 @@ private:
 
     const Domain& domain_;
     Altp2m& altp2m_;
-    Annex& annex_;
+    ReservedFrames& reserved_;
     GateSite site_;
     View& view_;
-    Annex::Block code_;
-    Annex::Block cpus_;
+    ReservedFrames::Block code_;
+    ReservedFrames::Block cpus_;
     AgentTables tables_;
     AgentSpace space_;
     vesper_image image_{};
     bool armed_ = false;
     bool intact_ = true;
-    Seats seats_;
+    EnrolledCpus enrolled_;
 };
 
 } // namespace vesper

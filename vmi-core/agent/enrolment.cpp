@@ -17,74 +17,74 @@ bool kernel_table(Va base) {
 } // namespace
 
 // A CPU that is starting has tables that it will not keep, and interrupts off. So after arming, a
-// seat is given only to one that has them on. Two CPUs with one number would share a stack.
-std::optional<Agent::Seats> Agent::seats_for(std::span<const CpuState> cpus) const {
-    Seats seats;
+// vCPU is enrolled only if it has them on. Two CPUs with one number would share a stack.
+std::optional<Agent::EnrolledCpus> Agent::enrolment_for(std::span<const CpuState> cpus) const {
+    EnrolledCpus enrolled_cpus;
     std::set<unsigned> taken;
     for (const CpuState& cpu : cpus) {
-        const Seat seat{unsigned(cpu.tsc_aux % VESPER_CPU_IDS), cpu.idt, cpu.gdt};
-        const auto old = seats_.find(cpu.vcpu);
-        const bool seated = old != seats_.end() && old->second == seat;
+        const EnrolledCpu enrolled{unsigned(cpu.tsc_aux % VESPER_CPU_IDS), cpu.idt, cpu.gdt};
+        const auto old = enrolled_.find(cpu.vcpu);
+        const bool unchanged = old != enrolled_.end() && old->second == enrolled;
         if (!cpu.long_mode || !kernel_table(cpu.idt) || !kernel_table(cpu.gdt) ||
-            !(seated || !armed_ || (cpu.rflags & VESPER_IF) != 0)) {
+            !(unchanged || !armed_ || (cpu.rflags & VESPER_IF) != 0)) {
             continue;
         }
-        if (!taken.insert(seat.number).second) {
+        if (!taken.insert(enrolled.number).second) {
             return std::nullopt;
         }
-        if (seat.number < cpus_.frames.size() && cpu.uses_pcids() == (image_.no_flush != 0) &&
-            (seated || space_.upper_frames() < frames_per_vcpu * cpus_.frames.size())) {
-            seats[cpu.vcpu] = seat;
+        if (enrolled.number < cpus_.frames.size() && cpu.uses_pcids() == (image_.no_flush != 0) &&
+            (unchanged || space_.upper_frames() < frames_per_vcpu * cpus_.frames.size())) {
+            enrolled_cpus[cpu.vcpu] = enrolled;
         }
     }
-    return seats;
+    return enrolled_cpus;
 }
 
 // IDTR and GDTR keep the guest's addresses, so the agent maps its own tables there.
-void Agent::map_descriptors(const Seat& seat) {
+void Agent::map_descriptors(const EnrolledCpu& enrolled) {
     for (uint64_t vector = 0; vector < exceptions; vector++) {
         const uint32_t handler = vector == nmi_vector     ? image_.nmi
                                  : vector == debug_vector ? image_.debug
                                                           : image_.abort;
         const InterruptGate gate = interrupt_gate(site_.page + handler, site_.code_selector);
-        space_.put(seat.idt + vector * sizeof gate, gate[0]);
-        space_.put(seat.idt + vector * sizeof gate + 8, gate[1]);
+        space_.put(enrolled.idt + vector * sizeof gate, gate[0]);
+        space_.put(enrolled.idt + vector * sizeof gate + 8, gate[1]);
     }
     for (uint64_t selector = 8; selector < segments * 8; selector += 8) {
-        space_.put(seat.gdt + selector,
+        space_.put(enrolled.gdt + selector,
                    selector == site_.code_selector ? code_descriptor : data_descriptor);
     }
 }
 
 bool Agent::enrolment_is_stale(std::span<const CpuState> cpus) const {
-    return seats_for(cpus) != seats_;
+    return enrolment_for(cpus) != enrolled_;
 }
 
 void Agent::withdraw(unsigned vcpu) {
     altp2m_.disable_ve(vcpu);
-    const unsigned number = seats_.at(vcpu).number;
+    const unsigned number = enrolled_.at(vcpu).number;
     image_.enrolled[number / 8] &= ~(1U << number % 8);
-    seats_.erase(vcpu);
+    enrolled_.erase(vcpu);
     write_header();
 }
 
 bool Agent::enrol(std::span<const CpuState> cpus) {
-    const std::optional<Seats> wanted = seats_for(cpus);
+    const std::optional<EnrolledCpus> wanted = enrolment_for(cpus);
     if (!wanted) {
         return false;
     }
-    for (const auto& [vcpu, seat] : Seats(seats_)) {
-        if (!wanted->contains(vcpu) || wanted->at(vcpu) != seat) {
+    for (const auto& [vcpu, enrolled] : EnrolledCpus(enrolled_)) {
+        if (!wanted->contains(vcpu) || wanted->at(vcpu) != enrolled) {
             withdraw(vcpu);
         }
     }
-    for (const auto& [vcpu, seat] : *wanted) {
-        if (seats_.try_emplace(vcpu, seat).second) {
-            map_descriptors(seat);
+    for (const auto& [vcpu, enrolled] : *wanted) {
+        if (enrolled_.try_emplace(vcpu, enrolled).second) {
+            map_descriptors(enrolled);
             page_of_vcpu(vcpu)->busy = 0;
-            image_.enrolled[seat.number / 8] |= 1U << seat.number % 8;
+            image_.enrolled[enrolled.number / 8] |= 1U << enrolled.number % 8;
             write_header();
-            if (!altp2m_.enable_ve(vcpu, cpus_.frames.begin + seat.number)) {
+            if (!altp2m_.enable_ve(vcpu, cpus_.frames.begin + enrolled.number)) {
                 return false;
             }
         }
@@ -101,14 +101,14 @@ bool Agent::arm() {
         }
         altp2m_.disable_ve(vcpu);
     }
-    armed_ = enrol(domain_.cpus()) && !seats_.empty();
+    armed_ = enrol(domain_.cpus()) && !enrolled_.empty();
     return armed_;
 }
 
 void Agent::disarm() {
     armed_ = false;
-    while (!seats_.empty()) {
-        withdraw(seats_.begin()->first);
+    while (!enrolled_.empty()) {
+        withdraw(enrolled_.begin()->first);
     }
 }
 

@@ -10,7 +10,7 @@ constexpr uint64_t flags = VESPER_PRESENT | VESPER_WRITABLE | VESPER_ACCESSED | 
 
 } // namespace
 
-void grant(View& view, const Annex::Block& block, Access access) {
+void grant(View& view, const ReservedFrames::Block& block, Access access) {
     std::vector<FrameAccess> changes;
     for (Gfn frame = block.frames.begin; frame < block.frames.end; frame += 1) {
         changes.push_back({frame, access});
@@ -18,15 +18,15 @@ void grant(View& view, const Annex::Block& block, Access access) {
     view.set(changes);
 }
 
-AgentSpace::AgentSpace(Annex& annex, View& view)
-    : annex_(annex), view_(view), root_(blank_frame()) {}
+AgentSpace::AgentSpace(ReservedFrames& reserved, View& view)
+    : reserved_(reserved), view_(view), root_(blank_frame()) {}
 
-Annex::Block AgentSpace::blank_frame() {
+ReservedFrames::Block AgentSpace::blank_frame() {
     if (spare_.empty()) {
-        spare_.push_back(annex_.allocate(1));
+        spare_.push_back(reserved_.allocate(1));
         grant(view_, spare_.back(), Access::r);
     }
-    const Annex::Block block = spare_.back();
+    const ReservedFrames::Block block = spare_.back();
     spare_.pop_back();
     *block.pages = {};
     return block;
@@ -36,7 +36,7 @@ uint64_t* AgentSpace::frame_at(Va address, unsigned level) {
     auto* words = reinterpret_cast<uint64_t*>(root_.pages);
     for (unsigned at = VESPER_ROOT_LEVEL; at > level; at--) {
         const uint64_t span = entry_span(at);
-        const Place place{address - address.value % span, at - 1};
+        const Location place{address - address.value % span, at - 1};
         auto next = frames_.find(place);
         if (next == frames_.end()) {
             next = frames_.emplace(place, blank_frame()).first;

@@ -3,12 +3,12 @@
 #include <map>
 #include <vector>
 
-#include "xen/annex.hpp"
+#include "xen/reserved_frames.hpp"
 
 namespace vesper {
 
 // Gives the agent's view rights to a block of our frames.
-void grant(View& view, const Annex::Block& block, Access access);
+void grant(View& view, const ReservedFrames::Block& block, Access access);
 
 // The lower half of the agent's addresses is its own. The upper has what it needs of the guest's.
 constexpr bool in_upper_half(Va address) {
@@ -19,7 +19,7 @@ constexpr bool in_upper_half(Va address) {
 // They are never read back, since a guest's kernel has ways to write them.
 class AgentSpace {
 public:
-    AgentSpace(Annex& annex, View& view);
+    AgentSpace(ReservedFrames& reserved, View& view);
 
     Gpa root() const { return root_.address(); }
     // Maps frames at their physical addresses.
@@ -35,17 +35,17 @@ public:
 
 private:
     // The first address that a frame covers, and its level as a table or else zero.
-    using Place = std::pair<Va, unsigned>;
+    using Location = std::pair<Va, unsigned>;
 
-    Annex::Block blank_frame();
+    ReservedFrames::Block blank_frame();
     uint64_t* frame_at(Va address, unsigned level);
     uint64_t& entry_for(Va address, unsigned level);
 
-    Annex& annex_;
+    ReservedFrames& reserved_;
     View& view_;
-    std::vector<Annex::Block> spare_;
-    Annex::Block root_;
-    std::map<Place, Annex::Block> frames_;
+    std::vector<ReservedFrames::Block> spare_;
+    ReservedFrames::Block root_;
+    std::map<Location, ReservedFrames::Block> frames_;
 };
 
 } // namespace vesper

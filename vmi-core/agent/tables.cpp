@@ -24,8 +24,9 @@ void store_release(T& place, T value) {
 
 } // namespace
 
-AgentTables::AgentTables(const Domain& domain, Annex& annex, View& view, const Annex::Block& cpus)
-    : annex_(annex), view_(view), fence_(view, {cpus.pages, cpus.frames.size()}),
+AgentTables::AgentTables(const Domain& domain, ReservedFrames& reserved, View& view,
+                         const ReservedFrames::Block& cpus)
+    : reserved_(reserved), view_(view), fence_(view, {cpus.pages, cpus.frames.size()}),
       frame_count_(domain.ram().back().end.value),
       shared_(allocate_readable(pages_for(sizeof(vesper_shared)))),
       directory_(allocate_readable(pages_for(frame_count_ * sizeof(uint32_t)))),
@@ -37,7 +38,7 @@ AgentTables::AgentTables(const Domain& domain, Annex& annex, View& view, const A
 }
 
 void AgentTables::add_mark_pages() {
-    const Annex::Block block = allocate_readable(mark_batch);
+    const ReservedFrames::Block block = allocate_readable(mark_batch);
     const uint32_t first = block.frames.begin - blank_marks_.frames.begin;
     marks_.resize(first + mark_batch);
     for (uint32_t i = 0; i < mark_batch; i++) {
@@ -67,8 +68,8 @@ uint32_t AgentTables::take_mark_page() {
     return page;
 }
 
-Annex::Block AgentTables::allocate_readable(uint64_t pages) {
-    const Annex::Block block = annex_.allocate(pages);
+ReservedFrames::Block AgentTables::allocate_readable(uint64_t pages) {
+    const ReservedFrames::Block block = reserved_.allocate(pages);
     grant(view_, block, Access::r);
     return block;
 }

@@ -5,14 +5,15 @@
 #include "agent/fence.hpp"
 #include "memory/table_filter.hpp"
 #include "vesper/abi.h"
-#include "xen/annex.hpp"
+#include "xen/reserved_frames.hpp"
 
 namespace vesper {
 
 // The rules that the agent works by. We only write them: what we know of them, we keep here.
 class AgentTables final : public TableFilter {
 public:
-    AgentTables(const Domain& domain, Annex& annex, View& view, const Annex::Block& cpus);
+    AgentTables(const Domain& domain, ReservedFrames& reserved, View& view,
+                const ReservedFrames::Block& cpus);
 
     Gpa address() const { return shared_.address(); }
 
@@ -38,24 +39,24 @@ private:
     void write_marks(uint32_t page, unsigned first, std::span<const uint64_t> marks);
     void publish(Gfn table, uint32_t word);
     bool note_tracking(Gfn table, uint64_t tracking);
-    Annex::Block allocate_readable(uint64_t pages);
+    ReservedFrames::Block allocate_readable(uint64_t pages);
     vesper_shared& shared() const { return *reinterpret_cast<vesper_shared*>(shared_.pages); }
 
-    Annex& annex_;
+    ReservedFrames& reserved_;
     View& view_;
     WriteFence fence_;
     uint64_t frame_count_;
-    Annex::Block shared_;
-    Annex::Block directory_;
-    Annex::Block blank_marks_;
+    ReservedFrames::Block shared_;
+    ReservedFrames::Block directory_;
+    ReservedFrames::Block blank_marks_;
     // The pages of marks are numbered by their distance from that one. Each is null or ours.
     std::vector<Page*> marks_;
     size_t mark_page_count_ = 0;
     unsigned refusals_to_wait_ = 0;                // Before we ask the host for memory again.
     std::unordered_map<Gfn, uint32_t> mark_pages_; // Of each admitted table; 0 if it has none.
     // These two are made when they are first needed.
-    std::optional<Annex::Block> tracking_index_;
-    std::unordered_map<uint64_t, Annex::Block> tracking_pages_;
+    std::optional<ReservedFrames::Block> tracking_index_;
+    std::unordered_map<uint64_t, ReservedFrames::Block> tracking_pages_;
     std::unordered_set<Gfn> tracked_;
     std::vector<uint32_t> free_mark_pages_;
     std::array<vesper_site, VESPER_SITE_COUNT> sites_{};

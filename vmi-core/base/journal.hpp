@@ -37,7 +37,7 @@ struct PlacedGate {
 };
 
 // Registers that a kernel thread must be given when it reaches `rip` with its stack at `rsp`.
-struct Debt {
+struct PendingReply {
     static constexpr uint64_t no_gpr = 0xff;
 
     Va rip; // Zero in a free slot.
@@ -47,7 +47,7 @@ struct Debt {
     uint64_t gpr = no_gpr;
     uint64_t value = 0;
     uint64_t rflags = 0; // Zero to leave them.
-    // The events that made it and paid it. Each counts only once it has been answered.
+    // The events that recorded it and completed it. Each counts only once it has been answered.
     uint64_t opened = 0;
     uint64_t closed = 0;
 };
@@ -72,7 +72,7 @@ struct Journal {
 
     enum class Ring : uint64_t { closed, changing, open };
     Ring ring = Ring::closed;
-    Frames annex;
+    Frames reserved;
     uint64_t pool_bytes = 0; // Not zero while the views may exist.
 
     // Events are numbered, and handled one at a time.
@@ -93,10 +93,10 @@ struct Journal {
         Gpa entry;
         uint64_t before = 0;
         uint64_t after = 0;
-        Debt completion; // If the vCPU faulted.
-        Gpa answer;      // If the agent asked.
+        PendingReply completion; // If the vCPU faulted.
+        Gpa answer;              // If the agent asked.
     } store;
-    std::array<Debt, 256> debts{};
+    std::array<PendingReply, 256> pending_replies{};
 
     struct Patch {
         Gpa address; // Zero in a free slot.
@@ -115,7 +115,7 @@ struct Journal {
 
     // Whether the guest is as we found it.
     bool clean() const {
-        return pause == Pause::none && limit.own == 0 && ring == Ring::closed && annex.empty() &&
+        return pause == Pause::none && limit.own == 0 && ring == Ring::closed && reserved.empty() &&
                pool_bytes == 0;
     }
 };

@@ -98,10 +98,10 @@ bool send_message(int socket, std::string_view head, std::string_view body) {
     if (body.empty()) {
         envelope.header.msg_controllen = 0;
     } else if (write(file.get(), body.data(), body.size()) == ssize_t(body.size())) {
-        cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
-        *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+        cmsghdr* permissions = CMSG_FIRSTHDR(&envelope.header);
+        *permissions = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
         const int descriptor = file.get();
-        std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+        std::memcpy(CMSG_DATA(permissions), &descriptor, sizeof descriptor);
     } else {
         return false;
     }
@@ -119,9 +119,9 @@ std::optional<Message> receive_message(int socket) {
     if (recvmsg(socket, &envelope.header, MSG_CMSG_CLOEXEC) != size) {
         return std::nullopt;
     }
-    if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+    if (const cmsghdr* permissions = CMSG_FIRSTHDR(&envelope.header)) {
         int descriptor = -1;
-        std::memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
+        std::memcpy(&descriptor, CMSG_DATA(permissions), sizeof descriptor);
         const Handle file(descriptor);
         message.body.resize(std::clamp<off_t>(lseek(file.get(), 0, SEEK_END), 0, body_limit));
         message.body.resize(

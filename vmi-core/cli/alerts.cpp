@@ -35,7 +35,7 @@ void follow(const AlertsOptions& options, std::string bookmark, const AlertTaker
     }
 }
 
-Json describe_place(const Place& place) {
+Json describe_place(const Location& place) {
     std::string where = place.module.empty() ? fmt::format("{:#x}", place.address.value)
                                              : fmt::format("{}+{:#x}", place.module, place.offset);
     if (!place.symbols.empty()) {
@@ -77,20 +77,22 @@ void print_explanation(const Record& record, const Json& places) {
     if (!record.alert) {
         return;
     }
-    const auto& [verdict, app, process, act] = *record.alert;
-    const Technique technique = technique_of(verdict.protection);
+    const auto& [verdict, app, process, operation] = *record.alert;
+    const Protection::Technique technique = verdict.protection->descriptor().technique;
     print_field("Process", fmt::format("{} (pid {})", process.executable, process.pid));
     if (!process.script.paths.empty()) {
         print_field("Script", process.script.paths[0]);
     }
-    print_field("Rule", fmt::format("{} of the app \"{}\" ({}, {})", name_of(verdict.protection),
+    print_field("Rule", fmt::format("{} of the app \"{}\" ({}, {})", verdict.protection->name(),
                                     app, technique.id, technique.name));
-    print_field("Act", fmt::format("{}, {}{}", name_of(act.kind), name_of(act.memory),
-                                   act.size != 0 ? fmt::format(", {} bytes", act.size) : ""));
-    if (act.source) {
-        print_field("By", fmt::format("{} (pid {}){}", act.source->executable, act.source->pid,
-                                      act.by_parent ? ", its parent" : ""));
-    } else if (act.suspects) {
+    print_field("Act",
+                fmt::format("{}, {}{}", name_of(operation.kind), name_of(operation.memory),
+                            operation.size != 0 ? fmt::format(", {} bytes", operation.size) : ""));
+    if (operation.source) {
+        print_field("By",
+                    fmt::format("{} (pid {}){}", operation.source->executable,
+                                operation.source->pid, operation.by_parent ? ", its parent" : ""));
+    } else if (operation.candidate_modules) {
         print_field("By", "unknown: it may have been done before the process was protected");
     }
     for (const auto& [key, label] :
@@ -151,10 +153,10 @@ void explain(const ExplainOptions& options) {
     const auto [record, line] = find_alert(options, options.id);
     Json report = {{"alert", parse_alert(line)}};
     if (record.alert) {
-        const Act& act = record.alert->act;
-        for (const auto& [key, place] : {std::pair("source", &act.instruction),
-                                         {"caller", &act.caller},
-                                         {"target", &act.target}}) {
+        const Operation& operation = record.alert->operation;
+        for (const auto& [key, place] : {std::pair("source", &operation.instruction),
+                                         {"caller", &operation.caller},
+                                         {"target", &operation.target}}) {
             if (place->address) {
                 report[key] = describe_place(*place);
             }

@@ -127,8 +127,8 @@ std::vector<Check> diagnose_host(const HostSetup& host, Toolstack toolstack) {
     return checks.all;
 }
 
-std::vector<Check> diagnose_guest(const Patient& guest, const HostSetup& host, Toolstack toolstack,
-                                  const std::vector<std::string>& monitors) {
+std::vector<Check> diagnose_guest(const GuestInfo& guest, const HostSetup& host,
+                                  Toolstack toolstack, const std::vector<std::string>& monitors) {
     Checks checks(guest.name);
     const GuestSetup& setup = guest.setup;
     const auto fix = [&](const std::string& setting, const std::string& command) {
@@ -162,18 +162,18 @@ std::vector<Check> diagnose_guest(const Patient& guest, const HostSetup& host, T
                "it started with less than its maximum of memory",
                fix(fmt::format("memory={0} and maxmem={0}", setup.memory_mib),
                    fmt::format("vm-memory-set memory={}MiB", setup.memory_mib)));
-    if (guest.journal == Patient::Journal::none) {
+    if (guest.journal == GuestInfo::Journal::none) {
         const uint64_t need = fixed_need_mib + setup.memory_mib / 100;
         checks.add("room", host.free_mib >= need, "the host has memory to protect it",
                    fmt::format("protecting it takes {} MiB, and the host has {} free", need,
                                host.free_mib),
                    "shut down or shrink another guest");
     }
-    if (guest.journal == Patient::Journal::abandoned) {
+    if (guest.journal == GuestInfo::Journal::abandoned) {
         checks.add("monitor", false, "", "a vesperd that died has left it half attached",
                    fmt::format("run `vesper recover {}`, or start vesperd", guest.uuid));
     } else {
-        const bool ours = guest.journal == Patient::Journal::in_use;
+        const bool ours = guest.journal == GuestInfo::Journal::in_use;
         checks.add("monitor", ours || !(setup.ring_in_use || setup.views_in_use),
                    ours ? "vesperd is its monitor" : "it has no other monitor",
                    fmt::format("another monitor has its {}, and Xen allows only one",

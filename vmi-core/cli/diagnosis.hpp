@@ -1,4 +1,4 @@
-// From how a host and its guests are set up to what is wrong, and how to mend it.
+// From how a host and its guests are set up to what is wrong, and how to fix it.
 #pragma once
 
 #include "xen/setup.hpp"
@@ -19,14 +19,14 @@ enum class Toolstack { xl, xenserver };
 
 std::vector<Check> diagnose_host(const HostSetup& host, Toolstack toolstack);
 
-struct Patient {
+struct GuestInfo {
     std::string name;
     std::string uuid;
     GuestSetup setup;
     enum class Journal { none, in_use, abandoned } journal = Journal::none;
 };
 // `monitors` are the programs now running that are known to monitor guests.
-std::vector<Check> diagnose_guest(const Patient& guest, const HostSetup& host, Toolstack toolstack,
-                                  const std::vector<std::string>& monitors);
+std::vector<Check> diagnose_guest(const GuestInfo& guest, const HostSetup& host,
+                                  Toolstack toolstack, const std::vector<std::string>& monitors);
 
 } // namespace vesper

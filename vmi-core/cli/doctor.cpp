@@ -126,8 +126,8 @@ private:
                                    "its keys in XenStore cannot be read",
                                    "enable and start vesper-link in dom0"});
             } else if (domain.running && policy_.covers(name, domain.uuid)) {
-                const Patient guest{name, domain.uuid, setup_of(host, domain.id),
-                                    journal_of(domain)};
+                const GuestInfo guest{name, domain.uuid, setup_of(host, domain.id),
+                                      journal_of(domain)};
                 const std::vector<Check> found = diagnose_guest(guest, setup, toolstack, monitors);
                 std::ranges::copy(found, std::back_inserter(checks_));
                 if (std::ranges::count(found, Result::failure, &Check::result) == 0) {
@@ -137,15 +137,15 @@ private:
         }
     }
 
-    Patient::Journal journal_of(const DomainInfo& guest) const {
-        using enum Patient::Journal;
+    GuestInfo::Journal journal_of(const DomainInfo& guest) const {
+        using enum GuestInfo::Journal;
         return !fs::exists(JournalFile::path_of(options_.state, guest.uuid, guest.id)) ? none
                : JournalFile::abandoned(options_.state, guest.uuid, guest.id)          ? abandoned
                                                                                        : in_use;
     }
 
     // Whether it has a profile, and more, is known only from inside it.
-    void check_protection(const Patient& guest) {
+    void check_protection(const GuestInfo& guest) {
         for (const Json& known : status_.value("guests", Json::array())) {
             if (known["uuid"] == guest.uuid) {
                 const bool whole = known["state"] == "protected";

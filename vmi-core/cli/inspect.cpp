@@ -21,16 +21,16 @@ std::string shown(const Json& text) {
     return printable(text_of(text));
 }
 
-void add_regions(const System& system, SpaceId space, Json& process) {
+void add_regions(const GuestOs& os, SpaceId space, Json& process) {
     constexpr std::array kinds = {"private", "shared", "module"};
-    for (const Region& region : system.regions(space, user_range)) {
+    for (const Region& region : os.regions(space, user_range)) {
         if (region.executable) {
             const Json place = {{"start", hex(region.range.begin.value)},
                                 {"end", hex(region.range.end.value)}};
             Json& entry = process["executable_regions"].emplace_back(place);
             entry["kind"] = kinds.at(size_t(region.backing));
             if (region.backing == Region::Backing::file) {
-                const std::vector<std::string> paths = system.paths_of(region);
+                const std::vector<std::string> paths = os.paths_of(region);
                 entry["path"] = paths.empty() ? "" : paths[0];
                 process["modules"].push_back(
                     {{"base", hex(region.range.begin.value - region.offset)},
@@ -40,15 +40,15 @@ void add_regions(const System& system, SpaceId space, Json& process) {
     }
 }
 
-Json survey(const System& system) {
+Json survey(const GuestOs& os) {
     Json processes = Json::array();
-    for (const ProcessInfo& info : system.processes()) {
+    for (const ProcessInfo& info : os.processes()) {
         Json& process = processes.emplace_back(Json{{"pid", info.pid},
                                                     {"executable", info.executable},
                                                     {"modules", Json::array()},
                                                     {"executable_regions", Json::array()}});
         try {
-            add_regions(system, info.space, process);
+            add_regions(os, info.space, process);
         } catch (const GuestFault& fault) {
             process["error"] = fault.what();
         }
@@ -72,7 +72,7 @@ Json survey_guest(const InspectOptions& options, Profiles& profiles) {
     GuestMemory memory(domain);
     const Domain::Pause pause(domain);
     try {
-        return survey(*find_system(profiles, memory, domain.cpus()));
+        return survey(*find_os(profiles, memory, domain.cpus()));
     } catch (const Error& error) {
         throw Error("guest {}: {}", domain.name(), error.what());
     }
@@ -81,7 +81,7 @@ Json survey_guest(const InspectOptions& options, Profiles& profiles) {
 Json survey_memory(const InspectOptions& options, Profiles& profiles) {
     MemoryFile memory(options.memory);
     try {
-        return survey(*find_system(profiles, memory, memory.frames()));
+        return survey(*find_os(profiles, memory, memory.frames()));
     } catch (const Error& error) {
         throw Error("{}: {}", options.memory, error.what());
     }

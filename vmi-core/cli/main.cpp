@@ -173,7 +173,8 @@ void add_alert_commands(CLI::App& app) {
     CLI::App& exception =
         *app.add_subcommand("exception", "Work with exceptions")->require_subcommand(1);
     const Command suggest(exception, "suggest",
-                          "Print the narrowest YAML that allows an alert's act", suggest_exception);
+                          "Print the narrowest YAML that allows an alert's operation",
+                          suggest_exception);
     suggest.with_history()->add_option("ID", suggest.options->ids, id_help)->required();
     suggest->add_flag("--similar", suggest.options->similar,
                       "Also allow all recorded alerts with the same source and target module");

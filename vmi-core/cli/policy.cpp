@@ -36,22 +36,26 @@ Json describe(const Policy& policy) {
     }
     for (const App& app : policy.apps) {
         Json& entry = json["apps"].emplace_back(Json{{"name", app.name}});
-        for (size_t i = 0; i < protection_names.size(); i++) {
-            entry[std::string(protection_names.at(i))] = name_of(app.actions.at(i));
+        for (const Rule& rule : app.rules) {
+            entry[std::string(rule.protection->name())] = name_of(rule.action);
         }
-        entry.update({{"jit", app.jit ? "allow" : "deny"},
-                      {"track", app.track},
+        for (const Rule& rule : app.rules) {
+            for (const auto& [key, value] : rule.protection->show_settings(rule)) {
+                entry[key] = value;
+            }
+        }
+        entry.update({{"track", app.track},
                       {"guests", guests_of(app.scope)},
                       {"origin", app.origin},
                       {"audited_by", app.audited_by}});
     }
-    for (const auto& one : policy.exemptions) {
+    for (const auto& one : policy.exceptions) {
         const auto last_day = [](WallTime end) {
             return Json(timestamp_of(end - std::chrono::hours(1)).substr(0, 10));
         };
         json["exceptions"].push_back({{"id", one->id},
                                       {"apps", one->apps},
-                                      {"protection", name_of(one->protection)},
+                                      {"protection", one->protection->name()},
                                       {"reason", one->reason},
                                       {"expires", one->expiry ? last_day(*one->expiry) : Json()},
                                       {"expired", one->expired(std::chrono::system_clock::now())},
@@ -71,9 +75,13 @@ void print_apps(const Json& policy) {
         for (const Json& globs : app["guests"]) {
             guests += (guests.empty() ? "; guests " : " and also ") + joined(globs);
         }
-        print_line("\"{}\": exploit {}, injection {}, hooks {}, jit {}{}{}", text_of(app["name"]),
-                   text_of(app["exploit"]), text_of(app["injection"]), text_of(app["hooks"]),
-                   text_of(app["jit"]), app["track"] ? ", track" : "", guests);
+        std::vector<std::string> rules;
+        for (const std::string_view key : protection_keys()) {
+            rules.push_back(fmt::format("{} {}", key, text_of(app[std::string(key)])));
+        }
+        print_line("\"{}\": {}{}{}", text_of(app["name"]),
+                   fmt::format("{}", fmt::join(rules, ", ")), app["track"] ? ", track" : "",
+                   guests);
     }
 }
 

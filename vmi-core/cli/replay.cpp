@@ -5,7 +5,7 @@
 
 #include "cli/client.hpp"
 #include "cli/terminal.hpp"
-#include "protect/judge.hpp"
+#include "policy/judge.hpp"
 
 namespace vesper {
 namespace {
@@ -22,17 +22,18 @@ Outcome replay(const Policy& policy, const Alert& alert) {
     if (app == nullptr) {
         return {};
     }
-    std::optional<Ruling> harshest;
-    for (const Act& act : with_consequences(alert.act)) {
-        if (const Ruling ruling = judge(*app, act); !harshest || ruling.action > harshest->action) {
-            harshest = ruling;
+    std::optional<Decision> harshest;
+    for (const Operation& operation : with_consequences(alert.operation)) {
+        if (const Decision decision = judge(*app, operation);
+            !harshest || decision.action > harshest->action) {
+            harshest = decision;
         }
     }
-    const Ruling& ruling = harshest.value();
-    return {std::string(outcome_names.at(size_t(ruling.action))),
-            ruling.exemption != nullptr ? ruling.exemption->origin : app->origin,
-            ruling.exemption != nullptr ? ruling.exemption->id : "",
-            ruling.action >= Action::block && alert.verdict.action < Action::block};
+    const Decision& decision = harshest.value();
+    return {std::string(outcome_names.at(size_t(decision.action))),
+            decision.exception != nullptr ? decision.exception->origin : app->origin,
+            decision.exception != nullptr ? decision.exception->id : "",
+            decision.action >= Action::block && alert.verdict.action < Action::block};
 }
 
 } // namespace
@@ -60,15 +61,16 @@ Finding test_policy(const ReplayOptions& options) {
         if (is_new) {
             own->second = policy.for_guest(name, uuid);
         }
-        const Act& act = record.alert->act;
+        const Operation& operation = record.alert->operation;
         const Outcome outcome = replay(own->second, *record.alert);
         totals[outcome.now]++;
         newly_stopped += outcome.newly_stopped ? 1 : 0;
         kinds
             .try_emplace({record.action, outcome.now, outcome.by, record.alert->app,
-                          std::string(name_of(act.kind)), std::string(name_of(act.memory)),
-                          act.source ? act.source->executable : "", act.writer().module,
-                          act.target.module},
+                          std::string(name_of(operation.kind)),
+                          std::string(name_of(operation.memory)),
+                          operation.source ? operation.source->executable : "",
+                          operation.writer().module, operation.target.module},
                          0, record)
             .first->second.first++;
         if (options.json) {
@@ -110,9 +112,10 @@ Finding test_policy(const ReplayOptions& options) {
         }
     }
     if (unrecorded != 0 && !options.json) {
-        print_line("{} more acts left no alert, because of a flood or a failed output, and may be "
-                   "stopped too. Audit again, into a new file, before you enforce.",
-                   unrecorded);
+        print_line(
+            "{} more operations left no alert, because of a flood or a failed output, and may be "
+            "stopped too. Audit again, into a new file, before you enforce.",
+            unrecorded);
     }
     return newly_stopped == 0 && unrecorded == 0 ? Finding::good : Finding::bad;
 }

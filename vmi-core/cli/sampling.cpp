@@ -6,6 +6,7 @@
 #include "cli/client.hpp"
 #include "cli/signals.hpp"
 #include "cli/terminal.hpp"
+#include "report/status.hpp"
 #include "track/steadiness.hpp"
 #include "xen/write_log.hpp"
 
@@ -79,10 +80,8 @@ double hundredths(double seconds) {
 Finding show_working_set(const SamplingOptions& options) {
     const uint32_t token = std::random_device()();
     const auto request = [&](unsigned patience) {
-        return Json::parse(
-            ask(options,
-                fmt::format("wss {} {} {} {}", token, options.pid, options.threshold, patience),
-                options.guest));
+        const WorkingSetRequest wanted{token, options.pid, options.threshold, patience};
+        return Json::parse(ask(options, "wss " + to_json(wanted), options.guest));
     };
     const auto patience = unsigned(2 * options.interval) + 10;
     Curve curve(options.curve, "seconds,mapped_pages,touched_pages,hot_pages");

@@ -6,7 +6,7 @@
 
 #include "cli/client.hpp"
 #include "cli/terminal.hpp"
-#include "protect/judge.hpp"
+#include "policy/judge.hpp"
 
 namespace vesper {
 namespace {
@@ -31,58 +31,62 @@ bool is_path(const std::string& text) {
 }
 
 // The lines that alerts must have in common to share an exception.
-std::string common_lines(const std::string& app, const Act& act) {
-    const Protection protection = protection_against(act.kind);
+std::string common_lines(const std::string& app, const Operation& operation) {
+    const Protection& protection = protection_against(operation.kind);
     std::string yaml =
-        fmt::format("  - app: {}\n    protection: {}\n", in_quotes(app), name_of(protection));
-    if (is_path(act.writer().module)) {
-        yaml += fmt::format("    source:\n      module: {}\n", pattern_for(act.writer().module));
-    } else if (protection != Protection::exploit) {
+        fmt::format("  - app: {}\n    protection: {}\n", in_quotes(app), protection.name());
+    if (is_path(operation.writer().module)) {
+        yaml +=
+            fmt::format("    source:\n      module: {}\n", pattern_for(operation.writer().module));
+    } else if (protection.descriptor().operations.size() > 1) {
         // A hook is met again, as a replaced page, if vesperd restarts.
-        yaml += fmt::format("    acts: [{}{}]\n", name_of(act.kind),
-                            act.kind == Act::Kind::write ? ", replace_page" : "");
-        if (act.source && is_path(act.source->executable)) {
+        yaml += fmt::format("    acts: [{}{}]\n", name_of(operation.kind),
+                            operation.kind == Operation::Kind::write ? ", replace_page" : "");
+        if (operation.source && is_path(operation.source->executable)) {
             yaml += fmt::format("    source:\n      process: {}\n{}",
-                                pattern_for(act.source->executable),
-                                act.by_parent ? "      parent: true\n" : "");
+                                pattern_for(operation.source->executable),
+                                operation.by_parent ? "      parent: true\n" : "");
         }
     }
-    if (!act.spills && (act.kind <= Act::Kind::write_remote)) {
+    if (!operation.spills && row_of(operation.kind).has_target) {
         yaml += "    target:\n";
-        if (is_path(act.target.module)) {
-            yaml += fmt::format("      module: {}\n", pattern_for(act.target.module));
+        if (is_path(operation.target.module)) {
+            yaml += fmt::format("      module: {}\n", pattern_for(operation.target.module));
         }
         yaml += fmt::format("      memory: {}\n",
-                            act.memory == Memory::any ? "data" : name_of(act.memory));
+                            operation.memory == Memory::any ? "data" : name_of(operation.memory));
     }
     return yaml;
 }
 
 // A loader that relocates code, or a program that keeps data among its code, writes all over a
 // module. The places differ from one version or run to the next, so a list of them would not last.
-bool is_scattered(const Act& act) {
+bool is_scattered(const Operation& operation) {
     constexpr uint64_t widest_patch = 256;
-    return act.count != 0 && act.size > widest_patch && !act.target.module.empty();
+    return operation.count != 0 && operation.size > widest_patch &&
+           !operation.target.module.empty();
 }
 
-bool is_unbounded(const Act& act) {
-    return is_scattered(act) || act.size == 0 || act.spills || act.kind > Act::Kind::write_remote;
+bool is_unbounded(const Operation& operation) {
+    return is_scattered(operation) || operation.size == 0 || operation.spills ||
+           !row_of(operation.kind).has_target;
 }
 
 // One `max_bytes` serves all the places of an exception, so a long write shares with no short one.
 using Sort = std::pair<std::string, uint64_t>;
-Sort sort_of(const std::string& app, const Act& act) {
-    return {common_lines(app, act), is_unbounded(act) ? 0 : std::max(act.size, hook_size)};
+Sort sort_of(const std::string& app, const Operation& operation) {
+    return {common_lines(app, operation),
+            is_unbounded(operation) ? 0 : std::max(operation.size, hook_size)};
 }
 
-class Places {
+class Locations {
 public:
-    void add(const Act& act) {
-        const Place& target = act.target;
-        unbounded_ = is_unbounded(act);
-        const uint64_t end = target.symbol_offset + act.size;
-        const bool code = act.memory == Memory::module_code;
-        uint64_t bytes = act.size;
+    void add(const Operation& operation) {
+        const Location& target = operation.target;
+        unbounded_ = is_unbounded(operation);
+        const uint64_t end = target.symbol_offset + operation.size;
+        const bool code = operation.memory == Memory::module_code;
+        uint64_t bytes = operation.size;
         if (!target.symbols.empty() && end <= (code ? export_reach : target.wide ? 8 : 4)) {
             lists_[code ? "exports" : "imports"].insert(pattern_for(target.symbols[0]));
             bytes = end;
@@ -112,29 +116,31 @@ private:
     bool unbounded_ = false;
 };
 
-std::string caution_for(const Act& act) {
-    for (const std::string& path :
-         {act.writer().module, act.target.module, act.source ? act.source->executable : ""}) {
+std::string caution_for(const Operation& operation) {
+    for (const std::string& path : {operation.writer().module, operation.target.module,
+                                    operation.source ? operation.source->executable : ""}) {
         if (printable(path) != path || path.find("\ufffd") != std::string::npos) {
             return "A name here is not plain text, so it has a wildcard, which matches others too.";
         }
     }
-    if (act.kind == Act::Kind::execute) {
+    if (operation.kind == Operation::Kind::execute) {
         return "This lets any code run from that kind of memory, an exploit's too.";
     }
-    if (act.kind == Act::Kind::write && act.instruction.address < user_range.end &&
-        act.instruction.address && act.writer().module.empty()) {
+    if (operation.kind == Operation::Kind::write &&
+        operation.instruction.address < user_range.end && operation.instruction.address &&
+        operation.writer().module.empty()) {
         return "The code that wrote this is in no module, as an attacker's would be.";
     }
-    if (is_scattered(act)) {
+    if (is_scattered(operation)) {
         return "The writes are all over that module, so this allows any part of it.";
     }
-    if (is_unbounded(act)) {
-        return act.kind > Act::Kind::write_remote
+    if (is_unbounded(operation)) {
+        return !row_of(operation.kind).has_target
                    ? "This lets that program run any code in the app."
                    : "The extent of this write is not known, so nothing here bounds it.";
     }
-    return act.source ? "" : "Nothing is known of who did this, so it lets anyone do the same.";
+    return operation.source ? ""
+                            : "Nothing is known of who did this, so it lets anyone do the same.";
 }
 
 // An alert may not hold enough, as when a path was too long for it.
@@ -143,8 +149,8 @@ void check(const std::string& yaml, const Alert& alert, const std::string& id) {
         fmt::format("version: 1\napps: [{{name: {}, path: /a}}]\n", in_quotes(alert.app));
     try {
         const Policy policy = parse_policy(app + yaml, "it").for_guest("", "");
-        for (const Act& act : with_consequences(alert.act)) {
-            if (judge(policy.apps.at(0), act).action != Action::allow) {
+        for (const Operation& operation : with_consequences(alert.operation)) {
+            if (judge(policy.apps.at(0), operation).action != Action::allow) {
                 throw Error("it would not match");
             }
         }
@@ -157,12 +163,12 @@ void check(const std::string& yaml, const Alert& alert, const std::string& id) {
 
 void suggest_exception(const SuggestOptions& options) {
     std::vector<std::pair<Alert, std::string>> alerts;
-    std::map<Sort, std::pair<Places, std::string>> drafts; // With their cautions.
+    std::map<Sort, std::pair<Locations, std::string>> drafts; // With their cautions.
     const auto add = [&](const Alert& alert) {
-        for (const Act& act : with_consequences(alert.act)) {
-            auto& [places, caution] = drafts[sort_of(alert.app, act)];
-            places.add(act);
-            caution = caution.empty() ? caution_for(act) : caution;
+        for (const Operation& operation : with_consequences(alert.operation)) {
+            auto& [places, caution] = drafts[sort_of(alert.app, operation)];
+            places.add(operation);
+            caution = caution.empty() ? caution_for(operation) : caution;
         }
     };
     for (const std::string& id : options.ids) {
@@ -183,9 +189,9 @@ void suggest_exception(const SuggestOptions& options) {
         read_alerts(options, [&](const Record& record, const std::string& /*line*/) {
             const auto& alert = record.alert;
             // A summary continues the alerts that came before it, however far it reaches.
-            if (alert &&
-                (alert->act.count != 0 ? kinds.contains(common_lines(alert->app, alert->act))
-                                       : drafts.contains(sort_of(alert->app, alert->act)))) {
+            if (alert && (alert->operation.count != 0
+                              ? kinds.contains(common_lines(alert->app, alert->operation))
+                              : drafts.contains(sort_of(alert->app, alert->operation)))) {
                 add(*alert);
                 count++;
             }

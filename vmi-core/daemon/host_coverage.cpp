@@ -9,10 +9,11 @@ namespace vesper {
 void Supervisor::tell(CoverageEvent::Kind kind, std::string_view what) {
     CoverageEvent::Guests guests;
     for (const auto& [domain, guest] : guests_) {
-        const auto ward = wards_.find(domain);
+        const auto supervised = supervisors_.find(domain);
         guests.running += guest.has_run ? 1 : 0;
-        guests.covered += ward != wards_.end() && ward->second.covered() ? 1 : 0;
-        guests.protecting += ward != wards_.end() && ward->second.protecting() ? 1 : 0;
+        guests.covered += supervised != supervisors_.end() && supervised->second.covered() ? 1 : 0;
+        guests.protecting +=
+            supervised != supervisors_.end() && supervised->second.protecting() ? 1 : 0;
     }
     const Policy& policy = settings_.policy;
     const CoverageEvent event{
@@ -36,7 +37,8 @@ void Supervisor::report(const std::string& reason) {
 bool Supervisor::covers_no_guest() const {
     return !settings_.only && !stopping_ && nameless_.empty() &&
            std::ranges::any_of(guests_, [](const auto& guest) { return guest.second.has_run; }) &&
-           std::ranges::none_of(wards_, [](const auto& ward) { return ward.second.has_apps(); });
+           std::ranges::none_of(
+               supervisors_, [](const auto& supervised) { return supervised.second.has_apps(); });
 }
 
 void Supervisor::announce_policy(CoverageEvent::Kind kind, std::string_view what) {

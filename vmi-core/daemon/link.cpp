@@ -21,15 +21,15 @@ constexpr int batch = 256; // So that one guest's flood leaves time for the othe
 
 Link::Link() {
     std::array<int, 2> ends{};
-    void* shared =
-        mmap(nullptr, sizeof(Vitals), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    void* shared = mmap(nullptr, sizeof(WorkerStatus), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0) {
         const int cause = errno;
-        munmap(shared, sizeof(Vitals));
+        munmap(shared, sizeof(WorkerStatus));
         throw Error("cannot start a worker: {}", std::strerror(cause));
     }
-    vitals_ = new (shared) Vitals;
+    worker_status_ = new (shared) WorkerStatus;
     own_ = ends[0];
     other_ = ends[1];
     setsockopt(other_, SOL_SOCKET, SO_SNDBUFFORCE, &buffer_size, sizeof buffer_size);
@@ -38,7 +38,7 @@ Link::Link() {
 Link::~Link() {
     close(own_);
     close(other_);
-    munmap(vitals_, sizeof(Vitals));
+    munmap(worker_status_, sizeof(WorkerStatus));
 }
 
 void Link::become_worker() {

@@ -11,7 +11,7 @@ namespace vesper {
 
 // What a worker shows of itself. It is in shared memory, so it outlasts the worker and gets through
 // however full the socket is.
-struct Vitals {
+struct WorkerStatus {
     enum class Phase {
         starting,
         booting, // Waiting for the guest's kernel.
@@ -50,7 +50,7 @@ public:
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
 
-    Vitals& vitals() const { return *vitals_; }
+    WorkerStatus& worker_status() const { return *worker_status_; }
     // Each side calls this after the fork. A worker's closes every other file of the supervisor's.
     void become_worker();
     void become_supervisor();
@@ -65,8 +65,7 @@ public:
         question, // A number, with a request of `vesper memory` in the body.
         answer,   // That number, with JSON.
         refusal,  // That number, with the reason.
-        policy, // To a worker: the generation, a space and the guest's name, with the policy in the
-                // body.
+        policy,   // To a worker: the generation and the guest's name, with the policy in the body.
     };
     // Returns false if there is no room.
     bool send(Kind kind, std::string_view text = {}, std::string_view body = {}) const;
@@ -76,7 +75,7 @@ public:
     bool receive(const Taker& take) const;
 
 private:
-    Vitals* vitals_;
+    WorkerStatus* worker_status_;
     int own_ = -1;
     int other_ = -1;
 };

@@ -14,7 +14,7 @@ struct Options {
     std::string guest;
     std::string policy;
     std::string profile = default_profiles;
-    Output::Places output;
+    Output::Locations output;
     std::string metrics;
     std::string socket;
     std::string state = default_state;
@@ -47,8 +47,9 @@ bool supervise(const Options& options) {
         settings.only = guest.id;
     }
     sweep_journals(host, settings.state);
-    Desk desk(options.socket.empty() ? socket_in(options.state) : options.socket, options.metrics);
-    return Supervisor(host, settings, signals, output, desk).run();
+    ControlServer server(options.socket.empty() ? socket_in(options.state) : options.socket,
+                         options.metrics);
+    return Supervisor(host, settings, signals, output, server).run();
 }
 
 int run(int argc, char** argv) {

@@ -77,7 +77,7 @@ void send_log_to(std::function<void(const std::string&)> take) {
     spdlog::default_logger()->sinks() = {std::make_shared<LogSink>(std::move(take))};
 }
 
-Output::Output(const Places& places)
+Output::Output(const Locations& places)
     : log_(std::make_shared<Spool>(line_writer(STDERR_FILENO))),
       alerts_([write =
                    places.alerts == "-" ? line_writer(STDOUT_FILENO) : file_writer(places.alerts),

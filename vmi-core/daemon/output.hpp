@@ -13,12 +13,12 @@ void send_log_to(std::function<void(const std::string&)> take);
 // All that vesperd writes: its log, alerts and counters. None of it is ever waited for.
 class Output {
 public:
-    struct Places {
+    struct Locations {
         std::string alerts = "-"; // Standard output.
         std::string syslog;       // None if it is empty, as for the next.
         std::string counters;
     };
-    explicit Output(const Places& places);
+    explicit Output(const Locations& places);
     ~Output();
     Output(const Output&) = delete;
     Output& operator=(const Output&) = delete;

@@ -14,7 +14,7 @@ constexpr auto reload_patience = 60s;
 
 } // namespace
 
-void Supervisor::take_call(Desk::Call call) {
+void Supervisor::take_call(ControlServer::Call call) {
     const std::string& request = call.request.head;
     try {
         if (request == "metrics") {
@@ -24,17 +24,17 @@ void Supervisor::take_call(Desk::Call call) {
         } else if (request == "alerts") {
             call.answer(output_.alerts_since(call.request.body));
         } else if (request == "status") {
-            for (auto& [domain, ward] : wards_) {
-                ward.ask_for_report();
+            for (auto& [domain, supervised] : supervisors_) {
+                supervised.ask_for_report();
             }
             calls_.push_back(std::move(call));
         } else if (request == "hugepages" || request.starts_with("wss ")) {
-            Ward* ward = ward_called(call.request.body);
-            if (ward == nullptr) {
+            GuestSupervisor* supervised = guest_called(call.request.body);
+            if (supervised == nullptr) {
                 throw Error("no guest called {:?} is protected; see `vesper status`",
                             call.request.body);
             }
-            auto reply = ward->ask(request);
+            auto reply = supervised->ask(request);
             questions_.emplace_back(std::move(call), std::move(reply));
         } else if (request == "apply") {
             apply(unpack_policy(call.request.body));
@@ -52,20 +52,20 @@ void Supervisor::apply(Policy policy) {
     if (stopping_) {
         throw Error("vesperd is stopping");
     }
-    for (auto& [domain, ward] : wards_) {
-        follow_name(domain, ward);
-        if (settings_.only && !policy.covers(ward.name().name, ward.name().uuid)) {
+    for (auto& [domain, supervised] : supervisors_) {
+        follow_name(domain, supervised);
+        if (settings_.only && !policy.covers(supervised.name().name, supervised.name().uuid)) {
             throw Error("guest {}: vesperd runs for it alone, and this policy does not cover it",
-                        ward.name().name);
+                        supervised.name().name);
         }
     }
     settings_.policy = std::move(policy);
     settings_.generation++;
     policy_applied_ = std::chrono::system_clock::now();
     spdlog::info("a new policy is applied, with {} apps and {} exceptions",
-                 settings_.policy.apps.size(), settings_.policy.exemptions.size());
-    for (auto& [domain, ward] : wards_) {
-        ward.follow_policy();
+                 settings_.policy.apps.size(), settings_.policy.exceptions.size());
+    for (auto& [domain, supervised] : supervisors_) {
+        supervised.follow_policy();
     }
     for (auto& [domain, when] : passed_over_) {
         when = {};
@@ -74,10 +74,10 @@ void Supervisor::apply(Policy policy) {
     announce_policy(CoverageEvent::Kind::policy_applied, "a policy was applied");
 }
 
-Ward* Supervisor::ward_called(const std::string& name) {
-    for (auto& [domain, ward] : wards_) {
-        if (ward.name().name == name || ward.name().uuid == name) {
-            return &ward;
+GuestSupervisor* Supervisor::guest_called(const std::string& name) {
+    for (auto& [domain, supervised] : supervisors_) {
+        if (supervised.name().name == name || supervised.name().uuid == name) {
+            return &supervised;
         }
     }
     return nullptr;
@@ -89,13 +89,13 @@ void Supervisor::finish_calls() {
         if (coming.wait_for(0s) != std::future_status::ready) {
             return false;
         }
-        const Ward::Reply reply = coming.get();
+        const GuestSupervisor::Reply reply = coming.get();
         reply.refused ? call.refuse(reply.text) : call.answer(reply.text);
         return true;
     });
-    calls_.remove_if([&](const Desk::Call& call) {
+    calls_.remove_if([&](const ControlServer::Call& call) {
         const bool reloading = call.request.head == "apply";
-        const bool waiting = std::ranges::any_of(wards_, [&](const auto& entry) {
+        const bool waiting = std::ranges::any_of(supervisors_, [&](const auto& entry) {
             return reloading ? entry.second.is_behind() : entry.second.owes_report();
         });
         if (waiting &&
@@ -115,8 +115,8 @@ HostStatus Supervisor::status() const {
     host.mode = settings_.policy.mode();
     host.covers_no_guest = covers_no_guest();
     for (const auto& [domain, guest] : guests_) {
-        if (const auto ward = wards_.find(domain); ward != wards_.end()) {
-            host.guests.push_back(ward->second.status());
+        if (const auto supervised = supervisors_.find(domain); supervised != supervisors_.end()) {
+            host.guests.push_back(supervised->second.status());
         } else if (guest.has_run) {
             GuestStatus& other = host.guests.emplace_back(
                 GuestStatus{.name = host_.name_of(domain), .uuid = guest.uuid});
@@ -126,10 +126,10 @@ HostStatus Supervisor::status() const {
                                             : "the policy does not cover it";
         }
     }
-    for (const auto& exemption : settings_.policy.exemptions) {
-        const auto hits = hits_.find(exemption->id);
-        host.exceptions[exemption->id] = {exemption->reason, hits != hits_.end() ? hits->second : 0,
-                                          exemption->expiry};
+    for (const auto& exception : settings_.policy.exceptions) {
+        const auto hits = hits_.find(exception->id);
+        host.exceptions[exception->id] = {exception->reason, hits != hits_.end() ? hits->second : 0,
+                                          exception->expiry};
     }
     return host;
 }

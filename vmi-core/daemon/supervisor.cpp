@@ -37,14 +37,14 @@ bool Supervisor::run() {
 bool Supervisor::supervise() {
     bool failed = false;
     counters_wanted_ = !settings_.only;
-    for (; !wards_.empty() || !(stopping_ || settings_.only); wait()) {
-        for (auto& [domain, ward] : wards_) {
+    for (; !supervisors_.empty() || !(stopping_ || settings_.only); wait()) {
+        for (auto& [domain, supervised] : supervisors_) {
             const auto guest = guests_.find(domain);
-            ward.tick(guest != guests_.end() ? &guest->second : nullptr);
-            counters_wanted_ = ward.take_news() || counters_wanted_;
+            supervised.tick(guest != guests_.end() ? &guest->second : nullptr);
+            counters_wanted_ = supervised.take_news() || counters_wanted_;
         }
         save_counters();
-        const auto finished = std::erase_if(wards_, [&](const auto& entry) {
+        const auto finished = std::erase_if(supervisors_, [&](const auto& entry) {
             failed = failed || entry.second.failed();
             return entry.second.finished();
         });
@@ -54,7 +54,7 @@ bool Supervisor::supervise() {
         }
         finish_calls();
         beat();
-        if (wards_.empty() && (stopping_ || settings_.only)) {
+        if (supervisors_.empty() && (stopping_ || settings_.only)) {
             break;
         }
     }
@@ -63,19 +63,19 @@ bool Supervisor::supervise() {
 
 void Supervisor::wait() {
     std::vector<pollfd> waits = {{signals_.descriptor(), POLLIN, 0}};
-    for (const auto& [domain, ward] : wards_) {
-        waits.push_back({ward.descriptor(), POLLIN, 0});
+    for (const auto& [domain, supervised] : supervisors_) {
+        waits.push_back({supervised.descriptor(), POLLIN, 0});
     }
-    desk_.add_waits(waits);
+    server_.add_waits(waits);
     poll(waits.data(), waits.size(), scan_interval.count());
     while (const int number = waits[0].revents != 0 ? signals_.take() : 0) {
         take_signal(number);
     }
     bool hung_up = false;
     auto result = waits.begin();
-    for (auto& [domain, ward] : wards_) {
+    for (auto& [domain, supervised] : supervisors_) {
         if ((++result)->revents != 0) {
-            ward.serve(hits_);
+            supervised.serve(hits_);
             hung_up = hung_up || (result->revents & POLLHUP) != 0;
         }
     }
@@ -84,7 +84,7 @@ void Supervisor::wait() {
         scan();
     }
     if (std::any_of(++result, waits.end(), [](const pollfd& one) { return one.revents != 0; })) {
-        for (Desk::Call& call : desk_.take_calls()) {
+        for (ControlServer::Call& call : server_.take_calls()) {
             take_call(std::move(call));
         }
     }
@@ -97,8 +97,8 @@ void Supervisor::take_signal(int number) {
     }
     stopping_ = stopping_ || Signals::means_stop(number);
     counters_wanted_ = counters_wanted_ || !stopping_;
-    for (auto& [domain, ward] : wards_) {
-        Signals::means_stop(number) ? ward.stop(Cause::stop) : ward.request(number);
+    for (auto& [domain, supervised] : supervisors_) {
+        Signals::means_stop(number) ? supervised.stop(Cause::stop) : supervised.request(number);
     }
 }
 
@@ -113,16 +113,17 @@ void Supervisor::scan() {
         const auto was = known.find(guest.id);
         const bool is_new = was == known.end() || !was->second.has_run;
         const bool wanted = settings_.only ? guest.id == settings_.only && !before : guest.has_run;
-        if (wanted && !stopping_ && !wards_.contains(guest.id)) {
+        if (wanted && !stopping_ && !supervisors_.contains(guest.id)) {
             consider(guest, is_new ? before : std::nullopt);
-        } else if (const auto ward = wards_.find(guest.id); ward != wards_.end()) {
-            reconsider(guest, ward->second);
+        } else if (const auto supervised = supervisors_.find(guest.id);
+                   supervised != supervisors_.end()) {
+            reconsider(guest, supervised->second);
         }
     }
     if (Clock::now() - names_read_ >= rename_interval) {
         names_read_ = Clock::now();
-        for (auto& [domain, ward] : wards_) {
-            follow_name(domain, ward);
+        for (auto& [domain, supervised] : supervisors_) {
+            follow_name(domain, supervised);
         }
     }
     std::erase_if(nameless_, [&](const auto& entry) { return !guests_.contains(entry.first); });
@@ -143,8 +144,8 @@ void Supervisor::consider(const DomainInfo& guest, std::optional<Clock::time_poi
         // Without its name we cannot tell that the policy passes it over, so it must be reported.
         const Nameless& met = nameless_.insert({guest.id, {Clock::now(), appeared}}).first->second;
         if (Clock::now() - met.since > link_patience) {
-            wards_.try_emplace(guest.id, settings_, output_, guest, guest.uuid, Job::protect,
-                               met.appeared);
+            supervisors_.try_emplace(guest.id, settings_, output_, guest, guest.uuid, Job::protect,
+                                     met.appeared);
         }
         passed->second = {};
         return;
@@ -153,34 +154,35 @@ void Supervisor::consider(const DomainInfo& guest, std::optional<Clock::time_poi
         appeared = met.mapped().appeared;
     }
     if (settings_.policy.covers(name, guest.uuid)) {
-        wards_.try_emplace(guest.id, settings_, output_, guest, name, Job::protect, appeared);
+        supervisors_.try_emplace(guest.id, settings_, output_, guest, name, Job::protect, appeared);
     } else if (first && JournalFile::abandoned(settings_.state, guest.uuid, guest.id)) {
-        wards_.try_emplace(guest.id, settings_, output_, guest, name, Job::only_recover, appeared);
+        supervisors_.try_emplace(guest.id, settings_, output_, guest, name, Job::only_recover,
+                                 appeared);
     }
 }
 
-void Supervisor::reconsider(const DomainInfo& guest, Ward& ward) {
-    if (ward.held_off() && host_.detach_reason(guest.id).empty()) {
-        ward.resume();
+void Supervisor::reconsider(const DomainInfo& guest, GuestSupervisor& supervised) {
+    if (supervised.held_off() && host_.detach_reason(guest.id).empty()) {
+        supervised.resume();
     }
 }
 
 // A guest that is going has no name any more.
-void Supervisor::follow_name(uint32_t domain, Ward& ward) {
+void Supervisor::follow_name(uint32_t domain, GuestSupervisor& supervised) {
     const std::string name = host_.name_of(domain);
-    if (!name.empty() && name != ward.name().name) {
-        ward.rename(name);
+    if (!name.empty() && name != supervised.name().name) {
+        supervised.rename(name);
     }
     if (!name.empty() && nameless_.erase(domain) != 0) {
-        ward.resume();
+        supervised.resume();
     }
 }
 
 // For `vesper-install`, which can reach only dom0.
 void Supervisor::publish_agents() {
     std::map<std::string, std::string_view> agents = {{"version", VESPER_VERSION}};
-    for (const auto& [domain, ward] : wards_) {
-        agents[ward.name().uuid] = agent_of(ward.status());
+    for (const auto& [domain, supervised] : supervisors_) {
+        agents[supervised.name().uuid] = agent_of(supervised.status());
     }
     for (const auto& [uuid, agent] : published_) {
         if (!agents.contains(uuid)) {
@@ -196,15 +198,15 @@ void Supervisor::publish_agents() {
 }
 
 void Supervisor::save_counters() {
-    if (!counters_wanted_ || std::ranges::any_of(wards_, [](const auto& ward) {
-            return ward.second.awaiting_reply();
+    if (!counters_wanted_ || std::ranges::any_of(supervisors_, [](const auto& supervised) {
+            return supervised.second.awaiting_reply();
         })) {
         return;
     }
     counters_wanted_ = false;
     std::vector<GuestStatus> all;
-    for (const auto& [domain, ward] : wards_) {
-        all.push_back(ward.status());
+    for (const auto& [domain, supervised] : supervisors_) {
+        all.push_back(supervised.status());
     }
     output_.save_counters(settings_.only ? to_json(all.at(0)) : to_json(all));
 }

@@ -2,18 +2,19 @@
 
 #include <map>
 
-#include "daemon/desk.hpp"
+#include "daemon/control_server.hpp"
+#include "daemon/guest_supervisor.hpp"
 #include "daemon/signals.hpp"
-#include "daemon/ward.hpp"
 
 namespace vesper {
 
-// Follows the host's guests as they come and go, with a Ward for each that the policy covers.
+// Follows the host's guests as they come and go, with a GuestSupervisor for each that the policy
+// covers.
 class Supervisor {
 public:
     Supervisor(const Host& host, Settings& settings, const Signals& signals, Output& output,
-               Desk& desk)
-        : host_(host), settings_(settings), signals_(signals), output_(output), desk_(desk) {}
+               ControlServer& server)
+        : host_(host), settings_(settings), signals_(signals), output_(output), server_(server) {}
 
     // Returns once it has been told to stop and every guest is let go: true if all went well.
     bool run();
@@ -24,8 +25,8 @@ private:
     void take_signal(int number);
     void scan();
     void consider(const DomainInfo& guest, std::optional<Clock::time_point> appeared);
-    void reconsider(const DomainInfo& guest, Ward& ward);
-    void follow_name(uint32_t domain, Ward& ward);
+    void reconsider(const DomainInfo& guest, GuestSupervisor& supervised);
+    void follow_name(uint32_t domain, GuestSupervisor& supervised);
     void publish_agents();
     void save_counters();
 
@@ -38,9 +39,9 @@ private:
     void beat();
 
     // requests.cpp
-    void take_call(Desk::Call call);
+    void take_call(ControlServer::Call call);
     void apply(Policy policy);
-    Ward* ward_called(const std::string& name);
+    GuestSupervisor* guest_called(const std::string& name);
     void finish_calls();
     HostStatus status() const;
 
@@ -48,16 +49,17 @@ private:
     Settings& settings_;
     const Signals& signals_;
     Output& output_;
-    Desk& desk_;
-    std::list<Desk::Call> calls_;                                          // That wait for workers.
-    std::list<std::pair<Desk::Call, std::future<Ward::Reply>>> questions_; // For one worker.
+    ControlServer& server_;
+    std::list<ControlServer::Call> calls_; // That wait for workers.
+    std::list<std::pair<ControlServer::Call, std::future<GuestSupervisor::Reply>>>
+        questions_; // For one worker.
     Hits hits_;
     Output::AlertSource own_alerts_;
     Clock::time_point last_heartbeat_ = Clock::now();
     Clock::time_point names_read_;
     WallTime policy_applied_ = std::chrono::system_clock::now();
     std::map<uint32_t, DomainInfo> guests_; // By domain, as are the next three.
-    std::map<uint32_t, Ward> wards_;
+    std::map<uint32_t, GuestSupervisor> supervisors_;
     std::map<uint32_t, Clock::time_point> passed_over_;
     struct Nameless {
         Clock::time_point since;

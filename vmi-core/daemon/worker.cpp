@@ -4,10 +4,10 @@
 #include <cstring>
 #include <future>
 #include <poll.h>
-#include <sstream>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include <nlohmann/json.hpp>
 #include <spdlog/spdlog.h>
 
 #include "daemon/output.hpp"
@@ -20,7 +20,7 @@ namespace vesper {
 namespace {
 
 using namespace std::chrono_literals;
-using Phase = Vitals::Phase;
+using Phase = WorkerStatus::Phase;
 
 constexpr auto beat_interval = 250ms;
 constexpr auto audit_interval = 1s;
@@ -30,25 +30,21 @@ constexpr auto lock_patience = 3s;
 constexpr rlim_t memory_backstop = rlim_t{4} << 30;
 
 std::string answer(Session& session, const std::string& question) {
-    std::istringstream words(question);
-    std::string subject;
-    words >> subject;
-    if (subject == "hugepages") {
+    if (question == "hugepages") {
         return to_json(session.huge_pages());
     }
-    WorkingSetRequest request;
-    words >> request.token >> request.pid >> request.threshold >> request.patience;
-    return to_json(session.sample_working_set(request));
+    const std::string json = question.substr(question.find(' ') + 1);
+    return to_json(session.sample_working_set(read_working_set_request(json)));
 }
 
 class Worker {
 public:
     Worker(Settings& settings, const DomainInfo& guest, const std::string& name, Link& link)
-        : settings_(settings), link_(link), vitals_(link.vitals()),
+        : settings_(settings), link_(link), worker_status_(link.worker_status()),
           domain_(host_, guest), name_{name, domain_.uuid()},
           alerts_([&link](const std::string& line) { return link.send(Link::Kind::alert, line); }) {
         domain_.rename(name); // It must be the one that the supervisor has matched the policy with.
-        domain_.progress = [this] { vitals_.beats++; };
+        domain_.progress = [this] { worker_status_.beats++; };
     }
 
     Phase run(Job job);
@@ -67,7 +63,7 @@ private:
 
     Settings& settings_;
     Link& link_;
-    Vitals& vitals_;
+    WorkerStatus& worker_status_;
     Signals signals_;
     Host host_;
     std::optional<JournalFile> journal_;
@@ -117,7 +113,8 @@ Phase Worker::run(Job job) {
     GuestMemory memory(domain_);
     std::optional<Session> session;
     if (inherited) {
-        vitals_.inherited_gap = Clock::time_point(std::chrono::nanoseconds(journal.protected_at));
+        worker_status_.inherited_gap =
+            Clock::time_point(std::chrono::nanoseconds(journal.protected_at));
         recover(domain_, memory);
         spdlog::info("guest {}: undid what a worker that died had left in it", domain_.name());
     }
@@ -150,12 +147,12 @@ std::optional<Phase> Worker::attach(GuestMemory& memory, std::optional<Session>&
             if (settings_.only) {
                 throw Error("guest {} is unprotected: {}", domain_.name(), why.what());
             }
-            vitals_.saw_boot = true;
-            vitals_.phase = Phase::booting;
+            worker_status_.saw_boot = true;
+            worker_status_.phase = Phase::booting;
             memory.forget_all();
             if (Clock::now() - start > boot_patience && !std::exchange(reported, true)) {
-                alerts_.raise_gap(name_, Cause::unprotected,
-                                  fmt::format("the guest is unprotected: {}", why.what()));
+                alerts_.raise_degraded(name_, Cause::unprotected,
+                                       fmt::format("the guest is unprotected: {}", why.what()));
             }
             next_try = Clock::now() + (reported ? 5s : 0s);
         }
@@ -169,20 +166,20 @@ std::optional<Phase> Worker::attach(GuestMemory& memory, std::optional<Session>&
 Phase Worker::serve(Session& session) {
     spdlog::info("guest {}: protected, with the agent {}", domain_.name(),
                  session.counters().agent ? "on" : "off");
-    vitals_.counters = session.counters();
-    vitals_.attached_at = Clock::now();
+    worker_status_.counters = session.counters();
+    worker_status_.attached_at = Clock::now();
     note_protected();
-    vitals_.phase = Phase::protecting;
+    worker_status_.phase = Phase::protecting;
     link_.send(Link::Kind::wake);
     for (auto next_audit = Clock::now() + audit_interval;; note_protected()) {
         if (const auto end = wait(&session)) {
             return *end;
         }
-        if (vitals_.protected_at.load() >= next_audit) {
+        if (worker_status_.protected_at.load() >= next_audit) {
             if (!domain_.running()) {
                 return Phase::guest_stopped;
             }
-            session.audit();
+            session.tick();
             alerts_.tick(name_);
             notice_expiry(session);
             publish(session);
@@ -193,7 +190,7 @@ Phase Worker::serve(Session& session) {
 
 void Worker::note_protected() {
     const Clock::time_point now = Clock::now();
-    vitals_.protected_at = now;
+    worker_status_.protected_at = now;
     note(domain_.journal().protected_at, std::chrono::nanoseconds(now.time_since_epoch()).count());
 }
 
@@ -214,7 +211,7 @@ std::optional<Phase> Worker::wait(Session* session) {
             return Phase::guest_suspending;
         }
         if (const std::string reason = host_.detach_reason(domain_.id()); !reason.empty()) {
-            vitals_.give_reason(reason);
+            worker_status_.give_reason(reason);
             return Phase::held_off;
         }
     }
@@ -234,7 +231,7 @@ std::optional<Phase> Worker::wait(Session* session) {
             check_self(*session);
         }
         publish(*session);
-        vitals_.requests_served++;
+        worker_status_.requests_served++;
         link_.send(Link::Kind::wake);
     }
     return std::nullopt;
@@ -243,8 +240,9 @@ std::optional<Phase> Worker::wait(Session* session) {
 void Worker::take_messages(Session* session) {
     supervised_ = link_.receive([&](Link::Kind kind, const std::string& text, std::string body) {
         if (kind == Link::Kind::policy) {
-            next_generation_ = std::stoull(text);
-            next_name_ = text.substr(text.find(' ') + 1);
+            const auto head = nlohmann::json::from_msgpack(text);
+            head.at("generation").get_to(next_generation_);
+            head.at("name").get_to(next_name_);
             next_policy_ = std::async(std::launch::async,
                                       [packed = std::move(body)] { return unpack_policy(packed); });
         } else if (session != nullptr && kind == Link::Kind::question) {
@@ -270,17 +268,17 @@ void Worker::follow_policy(Session* session) {
         session->reload(settings_.policy);
         publish(*session);
     }
-    vitals_.generation = next_generation_;
+    worker_status_.generation = next_generation_;
     link_.send(Link::Kind::wake);
 }
 
 void Worker::notice_expiry(Session& session) {
     const WallTime before = std::exchange(expiry_checked_, std::chrono::system_clock::now());
     bool any = false;
-    for (const auto& exemption : session.policy().exemptions) {
-        if (exemption->expired(expiry_checked_) && !exemption->expired(before)) {
+    for (const auto& exception : session.policy().exceptions) {
+        if (exception->expired(expiry_checked_) && !exception->expired(before)) {
             spdlog::warn("guest {}: the exception at {} has expired: {}", domain_.name(),
-                         exemption->origin, exemption->reason);
+                         exception->origin, exception->reason);
             any = true;
         }
     }
@@ -290,7 +288,7 @@ void Worker::notice_expiry(Session& session) {
 }
 
 void Worker::publish(Session& session) {
-    vitals_.counters = session.counters();
+    worker_status_.counters = session.counters();
     add_hits(unsent_hits_.exceptions, session.take_hits());
     add_hits(unsent_hits_.apps, session.take_matches());
     if (!unsent_hits_.empty() && link_.send(Link::Kind::hits, {}, pack(unsent_hits_))) {
@@ -301,22 +299,23 @@ void Worker::publish(Session& session) {
 void Worker::check_self(Session& session) {
     const std::vector<std::string> findings = session.verify();
     for (const std::string& finding : findings) {
-        alerts_.raise_gap(name_, Cause::self_check, "self-check: " + finding);
+        alerts_.raise_degraded(name_, Cause::self_check, "self-check: " + finding);
     }
     spdlog::info("guest {}: the self-check found {} differences", domain_.name(), findings.size());
 }
 
 void work(Settings& settings, const DomainInfo& guest, const std::string& name, Job job,
           Link& link) {
-    Vitals& vitals = link.vitals();
+    WorkerStatus& worker_status = link.worker_status();
     try {
-        vitals.phase = Worker(settings, guest, name, link).run(job);
+        worker_status.phase = Worker(settings, guest, name, link).run(job);
     } catch (const Detached& why) {
-        vitals.give_reason(why.what());
-        vitals.phase = Phase::held_off;
+        worker_status.give_reason(why.what());
+        worker_status.phase = Phase::held_off;
     } catch (const std::exception& error) {
-        vitals.give_reason(error.what());
-        vitals.phase = vitals.phase == Phase::protecting ? Phase::failed : Phase::refused;
+        worker_status.give_reason(error.what());
+        worker_status.phase =
+            worker_status.phase == Phase::protecting ? Phase::failed : Phase::refused;
     }
 }
 

@@ -1,11 +1,8 @@
-// What is true of a guest, in terms that hold for every OS: processes, regions and acts.
+// What is true of a guest, in terms that hold for every OS: processes, files and regions.
 #pragma once
 
-#include <array>
 #include <chrono>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/address.hpp"
@@ -55,8 +52,8 @@ struct Region {
     bool writable = false;
     bool written = false; // It has had pages of its own.
     bool grows = false;   // The kernel treats it as a stack.
-    bool for_tracing =
-        false; // The kernel runs copies of traced instructions here, and only it writes them.
+    // The kernel runs copies of traced instructions here, and only it writes them.
+    bool for_tracing = false;
     // Backing::file is a private mapping of an ordinary file.
     File file;
     uint64_t offset = 0;
@@ -64,106 +61,5 @@ struct Region {
 
     uint64_t offset_of(Va address) const { return offset + (address - range.begin); }
 };
-
-// What an act touches.
-enum class Memory {
-    module_code,
-    import_table,
-    private_memory,
-    stack,
-    shared_memory,
-    file,           // Not code, in a file that others can change.
-    rewritten_code, // Module code whose file was written.
-    registers,
-    any,
-};
-
-enum class Protection { exploit, injection, hooks };
-enum class Action { allow, audit, block, kill }; // From mildest to harshest.
-
-// An address, and what is known to be there.
-struct Place {
-    Va address;
-    std::string module; // Empty if the address is in none.
-    uint64_t offset = 0;
-    std::vector<std::string> other_paths; // Of that module's file.
-    // Each name of the export at or before it or, in an import table, of the import.
-    std::vector<std::string> symbols;
-    uint64_t symbol_offset = 0;
-    std::string code; // The first bytes there, if they are code.
-    bool wide = true; // Whether that is 64-bit code.
-};
-
-// The bytes that an inline hook needs.
-constexpr uint64_t hook_size = 16;
-
-// Something that a protection may object to.
-struct Act {
-    enum class Kind {
-        execute,
-        write,         // Through the process's own address space.
-        write_file,    // To the file behind a module.
-        replace_page,  // Other content has appeared at a guarded address.
-        write_remote,  // By another process.
-        set_registers, // By another process, as are the rest.
-        start_thread,
-        queue_apc,
-        map_section,
-    };
-
-    Kind kind = Kind::execute;
-    Memory memory = Memory::private_memory;
-    Place target;
-    uint64_t size = 0;   // Of a write. Zero if it is not known.
-    uint64_t count = 0;  // If not zero, it stands for this many acts, which `size` takes in.
-    bool spills = false; // It also writes outside that module, or that kind of memory.
-    std::optional<ProcessInfo> source;
-    bool by_parent = false;
-    Place instruction;
-    Place caller; // Only if the instruction is in a helper that modules share, such as memcpy.
-    // Only for a change that may be older than our watch: the modules that could have made it.
-    std::optional<std::vector<std::string>> suspects;
-    std::optional<uint64_t> unread; // The part of the module's file that would name the target.
-    bool can_be_dropped = true;
-
-    const Place& writer() const { return caller.module.empty() ? instruction : caller; }
-};
-
-struct Verdict {
-    Protection protection;
-    Action action;
-};
-
-// As policies and alerts spell them.
-template <size_t count>
-using Names = std::array<std::string_view, count>;
-constexpr Names<3> protection_names = {"exploit", "injection", "hooks"};
-constexpr Names<4> action_names = {"allow", "audit", "block", "kill"};
-constexpr Names<4> outcome_names = {"allowed", "audited", "blocked", "killed"};
-constexpr Names<9> act_names = {"execute",      "write",        "write_file",
-                                "replace_page", "write_remote", "set_registers",
-                                "start_thread", "queue_apc",    "map_section"};
-constexpr Names<9> memory_names = {"module_code",    "import_table",  "private_memory",
-                                   "stack",          "shared_memory", "file",
-                                   "rewritten_code", "registers",     "any"};
-
-constexpr std::string_view name_of(Protection protection) {
-    return protection_names.at(size_t(protection));
-}
-constexpr std::string_view name_of(Action action) {
-    return action_names.at(size_t(action));
-}
-constexpr std::string_view name_of(Act::Kind kind) {
-    return act_names.at(size_t(kind));
-}
-constexpr std::string_view name_of(Memory memory) {
-    return memory_names.at(size_t(memory));
-}
-
-constexpr Protection protection_against(Act::Kind kind) {
-    return kind == Act::Kind::execute        ? Protection::exploit
-           : kind >= Act::Kind::write_remote ? Protection::injection
-                                             : Protection::hooks;
-}
 
 } // namespace vesper

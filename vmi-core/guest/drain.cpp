@@ -6,15 +6,15 @@
 #include <spdlog/spdlog.h>
 
 #include "agent/placed_gate.hpp"
-#include "trap/debts.hpp"
-#include "xen/monitor.hpp"
+#include "trap/pending_replies.hpp"
+#include "xen/event_ring.hpp"
 
 namespace vesper {
 namespace {
 
 using namespace std::chrono_literals;
 
-// A kernel that has crashed, or means harm, may never turn interrupts on, come for what it is owed,
+// A kernel that has crashed, or means harm, may never turn interrupts on, take its pending reply,
 // or leave the gate.
 constexpr auto patience = 2s;
 constexpr auto last_patience = 30s;
@@ -33,7 +33,8 @@ void drain(const Domain& domain, std::optional<Domain::Pause>& pause,
         domain.progress();
         const std::vector<CpuState> cpus = domain.cpus();
         const bool clear = gate.done(journal.gate, cpus, Clock::now() - start < patience);
-        if (idle() && clear && !in_debt(journal) && Monitor::answers_taken(journal, cpus)) {
+        if (idle() && clear && !has_pending_replies(journal) &&
+            EventRing::answers_taken(journal, cpus)) {
             return;
         }
         if (ran > last_patience) {
@@ -51,7 +52,7 @@ void drain(const Domain& domain, std::optional<Domain::Pause>& pause,
         pause.emplace(domain);
         ran += held ? Clock::duration{} : Clock::now() - resumed;
     }
-    write_off(journal);
+    discard_pending_replies(journal);
 }
 
 } // namespace vesper

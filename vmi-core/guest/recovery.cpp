@@ -11,12 +11,12 @@
 #include "guest/journal_file.hpp"
 #include "guest/state_files.hpp"
 #include "memory/patches.hpp"
-#include "trap/debts.hpp"
 #include "trap/faults.hpp"
+#include "trap/pending_replies.hpp"
 #include "vesper/abi.h"
 #include "xen/altp2m.hpp"
-#include "xen/annex.hpp"
-#include "xen/monitor.hpp"
+#include "xen/event_ring.hpp"
+#include "xen/reserved_frames.hpp"
 
 namespace vesper {
 namespace {
@@ -36,7 +36,7 @@ void close_ways_in(const Domain& domain) {
 // The vCPU has yet to learn that its store was made. It will not be made a second time.
 void finish_store(const Domain& domain, GuestMemory& memory) {
     Journal& journal = domain.journal();
-    if (const auto store = inherit_debts(journal, memory)) {
+    if (const auto store = inherit_pending_replies(journal, memory)) {
         spdlog::info("guest {}: finishing a store that was left half done", domain.name());
         const Gfn frame = frame_of(store->answer);
         if (!store->answer) { // So that the instruction faults again.
@@ -68,7 +68,7 @@ void let_through(const Domain& domain, GuestMemory& memory, Event& event) {
     if (event.kind == Event::Kind::step) {
         event.reply.view = VESPER_GUEST_VIEW;
         event.reply.toggle_stepping = true;
-    } else if (event.kind == Event::Kind::call || pay(journal, event)) {
+    } else if (event.kind == Event::Kind::call || complete_reply(journal, event)) {
         return;
     } else if (access && event.view == VESPER_AGENT_VIEW && journal.gate.page) {
         on_agent_fault(domain, event);
@@ -79,7 +79,7 @@ void let_through(const Domain& domain, GuestMemory& memory, Event& event) {
         event.reply.after_one_step = VESPER_GUEST_VIEW;
     } else if (!access) {
         event.reply.pass_breakpoint = true;
-    } else if (journal.annex.contains(event.frame())) {
+    } else if (journal.reserved.contains(event.frame())) {
         event.reply.exception = general_protection;
     } else {
         views::reset(domain, event.frame());
@@ -93,13 +93,13 @@ void recover(const Domain& domain, GuestMemory& memory) {
     // The guest may still be paused in the middle of a change, so this comes before it runs.
     if (journal.ring == Journal::Ring::open) {
         close_ways_in(domain);
-        Monitor::await_answers(domain);
+        EventRing::await_answers(domain);
     }
     std::optional<Domain::Pause> pause(domain);
     if (journal.ring != Journal::Ring::closed) {
-        std::optional<Monitor> monitor;
+        std::optional<EventRing> monitor;
         try {
-            Monitor::release_vcpus(domain);
+            EventRing::release_vcpus(domain);
             finish_store(domain, memory);
             monitor.emplace(domain);
             close_ways_in(domain);
@@ -118,7 +118,7 @@ void recover(const Domain& domain, GuestMemory& memory) {
         Patches::undo(memory, journal);
         Altp2m::undo(domain);
     }
-    Annex::undo(domain);
+    ReservedFrames::undo(domain);
     if (journal.ring != Journal::Ring::closed) {
         throw Error("guest {}: its event ring cannot be taken over; restart it", domain.name());
     }

@@ -1,24 +1,30 @@
 #include "guest/session.hpp"
 
+#include <thread>
+
 #include <spdlog/spdlog.h>
 
 #include "base/error.hpp"
+#include "engine/tracking_calls.hpp"
 #include "guest/drain.hpp"
 #include "guest/state_files.hpp"
+#include "guest/verify.hpp"
+#include "protections/registry.hpp"
+#include "xen/stopwatch.hpp"
 
 namespace vesper {
 namespace {
 
 // Until a kernel has processes, it may still be rewriting its code and starting its CPUs.
-std::unique_ptr<System> find_system_in(const Domain& domain, Profiles& profiles,
-                                       PhysicalMemory& memory) {
+std::unique_ptr<GuestOs> find_os_in(const Domain& domain, Profiles& profiles,
+                                    PhysicalMemory& memory) {
     const std::vector<CpuState> cpus = domain.cpus();
     try {
-        auto system = find_system(profiles, memory, cpus);
-        if (system->processes().empty()) {
+        auto os = find_os(profiles, memory, cpus);
+        if (os->processes().empty()) {
             throw NotBooted("its kernel has no processes; wait until it has booted");
         }
-        return system;
+        return os;
     } catch (const NotBooted&) {
         throw;
     } catch (const GuestFault& fault) {
@@ -35,74 +41,65 @@ const Domain& unless_detached(const Domain& domain) {
     return domain;
 }
 
-TableFilter* filter_of(const std::unique_ptr<Agent>& agent) {
-    return agent ? &agent->tables() : nullptr;
-}
-
-Lease::MakeView hidden_view(Altp2m& altp2m) {
-    return [&altp2m]() -> View& { return altp2m.create_read_only(Altp2m::Reach::hidden); };
-}
-
 } // namespace
 
 Session::Session(const Domain& domain, GuestMemory& memory, const Policy& policy,
                  Profiles& profiles, AlertLog& alerts, bool use_agent, const std::string& state)
     : domain_(domain), alerts_(alerts), memory_(memory), pause_(std::in_place, domain),
-      system_(find_system_in(domain, profiles, memory_)), monitor_(domain),
-      annex_(unless_detached(domain), memory_), altp2m_(domain),
-      agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, annex_) : nullptr),
-      rights_(altp2m_.guest_view()), mirror_(memory_, rights_, filter_of(agent_)),
-      writer_(memory_, mirror_, filter_of(agent_), domain.journal()),
-      stepper_(hidden_view(altp2m_), rights_, altp2m_.guest_view().id()),
-      loan_(hidden_view(altp2m_), rights_, altp2m_.guest_view().id()),
-      hooks_({.memory = memory_,
-              .guest_view = altp2m_.guest_view(),
-              .rights = rights_,
-              .stepper = stepper_,
-              .allocate =
-                  [this] {
-                      const Annex::Block block = annex_.allocate(1);
-                      return Hooks::Copy{block.frames.begin, block.pages};
-                  },
-              .offload =
-                  [this](Va rip, uint8_t rest, vesper_hook_filter filter) {
-                      return door_ && agent_->tables().add_hook(rip, rest, filter);
-                  },
-              .journal = domain.journal()}),
-      enforcer_(*system_, alerts, {domain.name(), domain.uuid()}),
-      auditor_(domain, altp2m_, memory_, enforcer_, counters_),
-      modules_(*system_, memory_, rights_), dirty_logs_(memory_, rights_, filter_of(agent_)),
-      processes_({*system_, memory_, rights_, mirror_, modules_, enforcer_},
-                 policy.for_guest(domain.name(), domain.uuid()), counters_,
-                 identity_path(state, domain.uuid())) {
-    if (agent_ && !system_->needs_driver()) {
-        open_gate(Va{});
-    }
-    system_->install(hooks_, processes_);
-    processes_.adopt_running(domain.progress);
-    settle();
+      os_(find_os_in(domain, profiles, memory_)), ring_(domain),
+      reserved_(unless_detached(domain), memory_), altp2m_(domain),
+      agent_(use_agent ? std::make_unique<Agent>(domain, altp2m_, reserved_) : nullptr),
+      engine_(platform(),
+              {.name = {domain.name(), domain.uuid()},
+               .policy = policy.for_guest(domain.name(), domain.uuid()),
+               .monitors = monitor_factories(),
+               .identity_file = identity_path(state, domain.uuid())},
+              alerts) {
+    agent_lifecycle_.start();
+    engine_.install();
+    engine_.processes.adopt_running(domain.progress);
+    engine_.router.settle();
     pause_.reset();
 }
 
-void Session::settle() {
-    mirror_.commit();
-    enforcer_.finish(nullptr);
-    settle_processes();
-}
-
-void Session::settle_processes() {
-    processes_.settle();
-    if (agent_) {
-        agent_->tables().want_any_space(counters_.processes_degraded > 0);
-    }
+Engine::Platform Session::platform() {
+    return {
+        .os = *os_,
+        .memory = memory_,
+        .journal = domain_.journal(),
+        .guest_view = altp2m_.guest_view(),
+        .make_scratch_view = [this]() -> View& {
+            return altp2m_.create_read_only(Altp2m::Reach::hidden);
+        },
+        .filter = agent_ ? &agent_->tables() : nullptr,
+        .allocate_frame =
+            [this] {
+                const ReservedFrames::Block block = reserved_.allocate(1);
+                return Breakpoints::Copy{block.frames.begin, block.pages};
+            },
+        .offload_breakpoint =
+            [this](Va rip, uint8_t rest, vesper_hook_filter filter) {
+                return agent_lifecycle_.gate_is_open() &&
+                       agent_->tables().add_hook(rip, rest, filter);
+            },
+        .host = {.agent = agent_.get(),
+                 .repair = [this](Gfn frame) { return scrubber_.repair(frame); },
+                 .is_reserved = [this](Gfn frame) { return reserved_.extent().contains(frame); },
+                 .on_driver_call =
+                     [this](Event& event) {
+                         if (!answer_tracking_call(engine_, event)) {
+                             agent_lifecycle_.on_driver_call(event);
+                         }
+                     }},
+    };
 }
 
 void Session::reload(const Policy& policy) {
     const Domain::Pause pause(domain_);
-    enforcer_.rename(domain_.name());
-    processes_.reload(policy.for_guest(domain_.name(), domain_.uuid()), domain_.progress);
-    settle();
-    regain_wanted_ = true;
+    engine_.enforcer.rename(domain_.name());
+    engine_.processes.reload(policy.for_guest(domain_.name(), domain_.uuid()), domain_.progress);
+    engine_.router.settle();
+    huge_pages_.request();
 }
 
 Session::~Session() {
@@ -118,72 +115,81 @@ Session::~Session() {
 // Stops all new work, then lets the guest run until the work under way is over.
 void Session::wind_down() {
     pause_.emplace(domain_);
-    stopping_ = true;
-    system_->stop();
-    if (agent_) {
-        agent_->disarm();
-    }
-    processes_.clear();
-    modules_.clear();
-    mirror_.commit();
+    os_->stop();
+    agent_lifecycle_.stop();
+    engine_.release();
     drain(
         domain_, pause_, [this] { serve_waiting(); },
-        [this] { return system_->stop() && !stepper_.active(); });
+        [this] { return os_->stop() && !engine_.stepper.active(); });
 }
 
-void Session::audit() {
-    system_->verify_hooks();
-    auditor_.tick();
-    audit_gate();
-    regain_huge_pages();
-    if (processes_.tick()) {
+void Session::tick() {
+    os_->verify_breakpoints();
+    scrubber_.tick();
+    agent_lifecycle_.tick();
+    huge_pages_.tick();
+    working_set_.tick();
+    if (engine_.processes.tick()) {
         const Domain::Pause pause(domain_);
         try {
-            processes_.review(domain_.progress);
+            engine_.processes.review(domain_.progress);
         } catch (const GuestFault& fault) {
-            enforcer_.gap(Cause::guest_fault, fault.what());
+            engine_.enforcer.report_degraded(Cause::guest_fault, fault.what());
         }
-        settle();
-    }
-    if (sampling_ && std::chrono::steady_clock::now() > sampling_->until) {
-        sampling_.reset();
+        engine_.router.settle();
     }
 }
 
 void Session::serve() {
-    monitor_.acknowledge();
+    ring_.acknowledge();
     serve_waiting();
+}
+
+void Session::serve_waiting() {
+    ring_.serve([this](Event& event) {
+        const auto [forwarded, start] = std::pair(engine_.counters.forwarded, InXen::own_ticks());
+        engine_.router.handle(event);
+        if (engine_.counters.forwarded != forwarded) {
+            forwarded_work_.add(InXen::own_ticks() - start);
+        }
+    });
+    memory_.trim();
+}
+
+std::vector<std::string> Session::verify() {
+    constexpr int step_patience = 1000;
+    std::optional<Domain::Pause> pause(domain_);
+    serve_waiting();
+    // The page-table monitor catches up with a stepped write only when the step ends.
+    for (int tries = 0; engine_.stepper.active() && tries < step_patience; tries++) {
+        pause.reset();
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        pause.emplace(domain_);
+        serve_waiting();
+    }
+    return verify_guest(domain_, altp2m_, agent_.get(), engine_);
 }
 
 std::vector<ProcessStatus> Session::processes() const {
     std::vector<ProcessStatus> all;
-    for (const auto& [space, process] : processes_.all()) {
+    for (const auto& [space, process] : engine_.processes.all()) {
         all.push_back({process->info().pid, process->app().name, process->info().executable,
-                       process->degraded()});
+                       process->quota().degraded()});
     }
     std::ranges::sort(all, {}, &ProcessStatus::pid);
     return all;
 }
 
 Counters Session::counters() const {
-    Counters counters = counters_;
-    if (agent_) {
-        const Agent::Counters agent = agent_->counters();
-        counters.agent = agent_->armed();
-        counters.agent_state = counters.agent                            ? AgentState::on
-                               : system_->needs_driver() && !gate_tried_ ? AgentState::no_driver
-                                                                         : AgentState::unavailable;
-        counters.agent_walks = agent.walks;
-        counters.agent_writes = agent.writes;
-        counters.agent_hooks = agent.hooks;
-    }
+    Counters counters = engine_.counters;
+    agent_lifecycle_.add_to(counters);
     counters.forwarded_work = forwarded_work_.median();
     counters.alerts = alerts_.written();
     counters.alerts_folded = alerts_.folded();
     counters.alerts_dropped = alerts_.dropped();
-    counters.processes = processes_.size();
+    counters.processes = engine_.processes.size();
     counters.limits = limit_counts();
-    counters.tables = mirror_.table_count();
+    counters.tables = engine_.page_tables.table_count();
     return counters;
 }
 

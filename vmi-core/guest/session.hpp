@@ -1,15 +1,12 @@
-// One protected guest: its processes, the events that they cause, and attaching and detaching.
+// Attaches to one guest, wires the engine to Xen and the agent, and detaches again.
 #pragma once
 
-#include "agent/agent.hpp"
-#include "agent/door_watch.hpp"
-#include "guest/auditor.hpp"
-#include "guest/processes.hpp"
-#include "memory/table_writer.hpp"
+#include "guest/agent_lifecycle.hpp"
+#include "guest/huge_page_reclaimer.hpp"
+#include "guest/permission_scrubber.hpp"
+#include "guest/working_set_sampler.hpp"
 #include "os/discovery.hpp"
-#include "track/working_set.hpp"
-#include "trap/loan.hpp"
-#include "xen/monitor.hpp"
+#include "xen/event_ring.hpp"
 
 namespace vesper {
 
@@ -23,11 +20,11 @@ public:
     Session& operator=(const Session&) = delete;
 
     // Call serve() when this is readable.
-    int descriptor() const { return monitor_.descriptor(); }
+    int descriptor() const { return ring_.descriptor(); }
     void serve();
 
     // Call about once a second. Throws if protection cannot go on.
-    void audit();
+    void tick();
     // Pauses the guest, and lists each way in which its real tables and rights differ from what we
     // believe. This is slow.
     std::vector<std::string> verify();
@@ -36,91 +33,39 @@ public:
     // exception let run judged afresh.
     void reload(const Policy& policy);
     // The guest's own part of it.
-    const Policy& policy() const { return processes_.policy(); }
+    const Policy& policy() const { return engine_.processes.policy(); }
 
     Counters counters() const;
     std::vector<ProcessStatus> processes() const;
-    // Pauses the guest while it reads the upper levels of every page table.
-    HugePages huge_pages();
-    // Pauses it while it reads every page table, or one process's.
-    WorkingSetSample sample_working_set(const WorkingSetRequest& request);
-    Hits take_hits() { return enforcer_.take_hits(); }
-    Hits take_matches() { return processes_.take_matches(); }
+    HugePages huge_pages() { return huge_pages_.count(); }
+    WorkingSetSample sample_working_set(const WorkingSetRequest& request) {
+        return working_set_.sample(request);
+    }
+    Hits take_hits() { return engine_.enforcer.take_hits(); }
+    Hits take_matches() { return engine_.processes.take_matches(); }
 
 private:
-    void settle();
-    void settle_processes();
-    void wind_down();
-
-    // huge_pages.cpp
-    void regain_huge_pages();
-
-    // tracking.cpp
-    uint64_t on_track_call(uint64_t call, uint64_t block, Gfn root);
-    std::vector<Gfn> live_roots(uint32_t pid) const;
-
-    // gate.cpp
-    bool open_gate(Va offered);
-    void close_gate();
-    void audit_gate();
-    void give_up_agent(std::string_view cause);
-    bool reaches_for_gate(const Event& event) const;
-    bool on_hello(Va page);
-    void on_driver_call(Event& event);
-
-    // events.cpp
+    Engine::Platform platform();
     void serve_waiting();
-    void handle(Event& event);
-    void on_access(Event& event);
-    void on_execute(Event& event);
-    void on_hooked_frame(Event& event);
-    void on_table_write(Event& event);
-    void on_breakpoint(Event& event);
-    void on_call(Event& event);
+    void wind_down();
 
     // Each of these undoes its own change, so the order is that of attaching, and in reverse that
     // of detaching. The guest is paused for both.
     const Domain& domain_;
     AlertLog& alerts_;
-    Counters counters_;
     GuestMemory& memory_;
     std::optional<Domain::Pause> pause_;
-    std::unique_ptr<System> system_;
-    Monitor monitor_;
-    Annex annex_;
+    std::unique_ptr<GuestOs> os_;
+    EventRing ring_;
+    ReservedFrames reserved_;
     Altp2m altp2m_;
     std::unique_ptr<Agent> agent_;
-    Rights rights_;
-    Mirror mirror_;
-    TableWriter writer_;
-    Stepper stepper_;
-    Loan loan_;
-    Hooks hooks_;
-    std::unique_ptr<System::Door> door_;
-    Enforcer enforcer_;
-    Auditor auditor_;
-    Modules modules_;
-    DirtyLogs dirty_logs_;
-    Processes processes_;
-    DoorWatch door_watch_{memory_};
-    std::optional<GateDrain> leaving_gate_; // While we wait to give a driver its page back.
-    // Each pauses the guest. One more is earned at each audit, up to a burst.
-    static constexpr unsigned hello_burst = 32;
-    unsigned hellos_left_ = hello_burst;
-    std::chrono::steady_clock::time_point next_regain_;
-    bool regain_wanted_ = false;
-    struct Sampling {
-        Sampling(uint32_t token, WorkingSet set) : token(token), set(std::move(set)) {}
-
-        uint32_t token;
-        WorkingSet set;
-        uint64_t kernel = 0;
-        std::chrono::steady_clock::time_point until;
-    };
-    std::optional<Sampling> sampling_;
+    Engine engine_;
+    AgentLifecycle agent_lifecycle_{domain_, agent_.get(), engine_};
+    PermissionScrubber scrubber_{domain_, altp2m_, memory_, engine_.enforcer, engine_.counters};
+    HugePageReclaimer huge_pages_{domain_, altp2m_, engine_};
+    WorkingSetSampler working_set_{domain_, altp2m_.guest_view(), engine_.context};
     Histogram forwarded_work_;
-    bool gate_tried_ = false; // Since a driver last said goodbye.
-    bool stopping_ = false;
 };
 
 } // namespace vesper

@@ -12,40 +12,40 @@ void Budget::restart_work() {
     working_ = nullptr;
 }
 
-void Charge::swap(Charge& other) noexcept {
-    std::swap(account_, other.account_);
+void Reservation::swap(Reservation& other) noexcept {
+    std::swap(quota_, other.quota_);
     std::swap(resource_, other.resource_);
     std::swap(amount_, other.amount_);
 }
 
-Charge& Charge::operator=(Charge&& other) noexcept {
-    Charge taken(std::move(other));
+Reservation& Reservation::operator=(Reservation&& other) noexcept {
+    Reservation taken(std::move(other));
     swap(taken);
     return *this;
 }
 
-bool Charge::grow(uint64_t amount) {
-    if (account_ && !account_->claim(resource_, amount)) {
+bool Reservation::grow(uint64_t amount) {
+    if (quota_ && !quota_->claim(resource_, amount)) {
         return false;
     }
     amount_ += amount;
     return true;
 }
 
-void Charge::set(uint64_t amount) {
-    if (account_ && amount != amount_) {
-        account_->count(resource_, amount - amount_);
+void Reservation::set(uint64_t amount) {
+    if (quota_ && amount != amount_) {
+        quota_->count(resource_, amount - amount_);
     }
     amount_ = amount;
 }
 
-Account::~Account() {
+Quota::~Quota() {
     if (budget_->working_ == this) {
         budget_->working_ = nullptr;
     }
 }
 
-void Account::degrade(const char* kind, const std::string& words) {
+void Quota::degrade(const char* kind, const std::string& words) {
     if (std::ranges::find(passed_, kind) == passed_.end()) {
         passed_.push_back(kind);
         if (on_limit) {
@@ -54,8 +54,8 @@ void Account::degrade(const char* kind, const std::string& words) {
     }
 }
 
-void Account::pass(LimitName name, uint64_t limit, const char* unit, const char* scope,
-                   const char* loss) {
+void Quota::pass(LimitName name, uint64_t limit, const char* unit, const char* scope,
+                 const char* loss) {
     if (std::ranges::find(passed_, unit) == passed_.end()) { // A hog comes here for every page.
         count_limit(name);
         degrade(unit,
@@ -63,12 +63,12 @@ void Account::pass(LimitName name, uint64_t limit, const char* unit, const char*
     }
 }
 
-void Account::pass(const PastLimit& limit) {
+void Quota::pass(const PastLimit& limit) {
     degrade(limit.unit, fmt::format("is past the limit of {} {}; the rest went unchecked",
                                     limit.limit, limit.unit));
 }
 
-bool Account::has_room(Resource resource, uint64_t amount) const {
+bool Quota::has_room(Resource resource, uint64_t amount) const {
     const auto i = size_t(resource);
     const Limit& limit = limits()[resource];
     const bool modest = app_.at(i) + amount <= limit.guest / 16;
@@ -77,7 +77,7 @@ bool Account::has_room(Resource resource, uint64_t amount) const {
             budget_->used_.at(i) + amount <= limit.guest - (modest ? 0 : limit.guest / 4));
 }
 
-bool Account::claim(Resource resource, uint64_t amount) {
+bool Quota::claim(Resource resource, uint64_t amount) {
     const Limit& limit = limits()[resource];
     if (has_room(resource, amount)) {
         count(resource, amount);
@@ -93,18 +93,18 @@ bool Account::claim(Resource resource, uint64_t amount) {
 }
 
 // A change may have wrapped round, to stand for a fall.
-void Account::count(Resource resource, uint64_t change) {
+void Quota::count(Resource resource, uint64_t change) {
     for (Budget::Amounts* amounts : {&used_, &app_, &budget_->used_}) {
         amounts->at(size_t(resource)) += change;
     }
 }
 
-Charge Account::take(Resource resource) {
-    Charge charge(shared_from_this(), resource);
-    return charge.grow(1) ? std::move(charge) : Charge{};
+Reservation Quota::take(Resource resource) {
+    Reservation reservation(shared_from_this(), resource);
+    return reservation.grow(1) ? std::move(reservation) : Reservation{};
 }
 
-void Account::spend(uint64_t steps) {
+void Quota::spend(uint64_t steps) {
     Budget& budget = *budget_;
     uint64_t& effort = budget.memory_.effort;
     if (budget.working_ != nullptr) {
@@ -119,12 +119,12 @@ void Account::spend(uint64_t steps) {
     effort += steps;
 }
 
-bool Account::has_slack() {
+bool Quota::has_slack() {
     spend(0);
     return budget_->memory_.effort - *budget_->event_began_ < limits().work.process / 4;
 }
 
-bool Account::may_work(uint64_t steps) {
+bool Quota::may_work(uint64_t steps) {
     spend(0);
     const Limit& limit = limits().work;
     uint64_t& effort = budget_->memory_.effort;

@@ -57,7 +57,7 @@ struct Limits {
     const Limit& operator[](Resource resource) const { return kept.at(size_t(resource)); }
 };
 
-class Account;
+class Quota;
 
 // One guest's totals.
 class Budget {
@@ -73,7 +73,7 @@ public:
     void restart_work();
 
 private:
-    friend Account;
+    friend Quota;
     using Amounts = std::array<uint64_t, resource_count>;
 
     PhysicalMemory& memory_;
@@ -83,44 +83,44 @@ private:
 
     uint64_t event_ = 0;
     std::optional<uint64_t> event_began_;
-    Account* working_ = nullptr; // Whose is the effort since `turn_began_`.
+    Quota* working_ = nullptr; // Whose is the effort since `turn_began_`.
     uint64_t turn_began_ = 0;
 };
 
 // Some of one resource, which goes back when this is destroyed. It may outlive the process.
-// With no account, it counts nothing and refuses nothing.
-class Charge {
+// With no quota, it counts nothing and refuses nothing.
+class Reservation {
 public:
-    Charge() = default;
-    Charge(std::shared_ptr<Account> account, Resource resource)
-        : account_(std::move(account)), resource_(resource) {}
-    Charge(Charge&& other) noexcept { swap(other); }
-    Charge& operator=(Charge&& other) noexcept;
-    ~Charge() { set(0); }
+    Reservation() = default;
+    Reservation(std::shared_ptr<Quota> quota, Resource resource)
+        : quota_(std::move(quota)), resource_(resource) {}
+    Reservation(Reservation&& other) noexcept { swap(other); }
+    Reservation& operator=(Reservation&& other) noexcept;
+    ~Reservation() { set(0); }
 
     explicit operator bool() const { return amount_ != 0; }
-    // Returns false, and tells the account's owner, if that would pass a limit.
+    // Returns false, and tells the quota's owner, if that would pass a limit.
     [[nodiscard]] bool grow(uint64_t amount);
     // Corrects the amount to what is really kept.
     void set(uint64_t amount);
 
 private:
-    void swap(Charge& other) noexcept;
+    void swap(Reservation& other) noexcept;
 
-    std::shared_ptr<Account> account_;
+    std::shared_ptr<Quota> quota_;
     Resource resource_{};
     uint32_t amount_ = 0;
 };
 
 // One process's part of a budget. Nothing that it holds is ever taken away for another's sake, and
 // the last quarter of each of the guest's limits is kept for apps that hold little.
-class Account : public std::enable_shared_from_this<Account> {
+class Quota : public std::enable_shared_from_this<Quota> {
 public:
-    Account(std::shared_ptr<Budget> budget, const std::string& app)
+    Quota(std::shared_ptr<Budget> budget, const std::string& app)
         : budget_(std::move(budget)), app_(budget_->apps_[app]) {}
-    ~Account();
-    Account(const Account&) = delete;
-    Account& operator=(const Account&) = delete;
+    ~Quota();
+    Quota(const Quota&) = delete;
+    Quota& operator=(const Quota&) = delete;
 
     // Told once of each limit that is passed, in words that follow the process's name.
     std::function<void(const std::string&)> on_limit;
@@ -134,7 +134,7 @@ public:
     const Limits& limits() const { return budget_->limits_; }
     bool has_room(Resource resource, uint64_t amount) const;
     // One of a resource, or nothing if that would pass a limit.
-    Charge take(Resource resource);
+    Reservation take(Resource resource);
 
     // Call before each piece of work that a guest can multiply, with its cost apart from reading
     // guest memory. Returns false if this process has had its share of the event.
@@ -145,7 +145,7 @@ public:
     bool has_slack();
 
 private:
-    friend Charge;
+    friend Reservation;
     bool claim(Resource resource, uint64_t amount);
     void count(Resource resource, uint64_t change);
 

@@ -18,13 +18,14 @@ inline Frames frames_of_log(uint64_t block) {
     return {first, first + (uint64_t{1} << block % page_size)};
 }
 
-// The agent, as the mirror sees it: something that completes irrelevant writes in our place.
-// Once a call that changes a table's rules returns, no write under the old rules can still land.
+// The agent, as the page-table monitor sees it: something that completes irrelevant writes in our
+// place. Once a call that changes a table's rules returns, no write under the old rules can still
+// land.
 class TableFilter {
 public:
     virtual ~TableFilter() = default;
     // Starts filtering a table, or gives it new marks, which may be null. If it returns false, the
-    // table is not filtered and its faults must come to the appliance. `tracking` is zero, or the
+    // table is not filtered and its faults must come to vesperd. `tracking` is zero, or the
     // table's first address plus the number of a dirty log.
     virtual bool admit(Gfn table, unsigned level, const Marks* marks, uint64_t tracking) = 0;
     // The same for some marks of a leaf table. If it returns false, call admit().

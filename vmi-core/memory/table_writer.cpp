@@ -39,22 +39,23 @@ TableWriter::Outcome TableWriter::write(Event& event) {
         load_entry(table_at(memory_, event.frame())[entry.value % page_size / sizeof(uint64_t)]);
     const vesper_effect effect =
         vesper_store_effect(&site->store, cpu.gpr.data(), cpu.rflags, before, offset);
-    const Debt completion{.rip = cpu.rip,
-                          .rsp = cpu.gpr[rsp],
-                          .next_rip = cpu.rip + site->bytes.size(),
-                          .next_rsp = cpu.gpr[rsp],
-                          .gpr = effect.gpr,
-                          .value = effect.value,
-                          .rflags = effect.rflags};
-    const Mirror::Outcome outcome = mirror_.store(
+    const PendingReply completion{.rip = cpu.rip,
+                                  .rsp = cpu.gpr[rsp],
+                                  .next_rip = cpu.rip + site->bytes.size(),
+                                  .next_rsp = cpu.gpr[rsp],
+                                  .gpr = effect.gpr,
+                                  .value = effect.value,
+                                  .rflags = effect.rflags};
+    const PageTableMonitor::Outcome outcome = page_tables_.store(
         journal_,
         {.entry = entry, .before = before, .after = effect.entry, .completion = completion});
-    if (outcome != Mirror::Outcome::raced) { // Otherwise the instruction runs, and faults, again.
+    if (outcome !=
+        PageTableMonitor::Outcome::raced) { // Otherwise the instruction runs, and faults, again.
         cpu.gpr.at(effect.gpr) = effect.value;
         cpu.rflags = effect.rflags;
         cpu.rip = completion.next_rip;
     }
-    return outcome == Mirror::Outcome::relevant ? Outcome::relevant : Outcome::irrelevant;
+    return outcome == PageTableMonitor::Outcome::relevant ? Outcome::relevant : Outcome::irrelevant;
 }
 
 // Xen could emulate the instruction instead, but it would ignore every frame's rights.
@@ -62,10 +63,10 @@ TableWriter::Outcome TableWriter::finish_walk(const Event& event) {
     const auto watched = [](const void* context, uint64_t address) -> uint64_t* {
         const auto& self = *static_cast<const TableWriter*>(context);
         const Gfn frame = frame_of(Gpa{address});
-        return self.mirror_.watches(frame) ? table_at(self.memory_, frame) : nullptr;
+        return self.page_tables_.watches(frame) ? table_at(self.memory_, frame) : nullptr;
     };
     const auto dirtying = [](const void* context, uint64_t table, unsigned index, uint64_t entry) {
-        static_cast<const TableWriter*>(context)->mirror_.announce(
+        static_cast<const TableWriter*>(context)->page_tables_.announce(
             Gpa{table + index * sizeof entry}, entry, entry | VESPER_DIRTY);
     };
     // A pass that changes nothing usually means that another vCPU got there first.
@@ -93,7 +94,7 @@ TableWriter::Outcome TableWriter::fill(Event& event, DecodedFill instruction) {
     const uint64_t* entries = table_at(memory_, event.frame());
     Outcome result = Outcome::irrelevant;
     for (uint64_t at = event.physical.value % page_size;
-         at < page_size && cpu.gpr[rcx] > 0 && mirror_.watches(event.frame());) {
+         at < page_size && cpu.gpr[rcx] > 0 && page_tables_.watches(event.frame());) {
         const uint64_t before = load_entry(entries[at / 8]);
         const uint64_t count = std::min(cpu.gpr[rcx], (8 - at % 8) / size);
         uint64_t after = before;
@@ -101,12 +102,12 @@ TableWriter::Outcome TableWriter::fill(Event& event, DecodedFill instruction) {
             std::memcpy(reinterpret_cast<uint8_t*>(&after) + at % 8 + i * size, &cpu.gpr[rax],
                         size);
         }
-        const Mirror::Outcome outcome =
-            mirror_.store(address_of(event.frame()) + at / 8 * 8, before, after);
-        if (outcome == Mirror::Outcome::raced) {
+        const PageTableMonitor::Outcome outcome =
+            page_tables_.store(address_of(event.frame()) + at / 8 * 8, before, after);
+        if (outcome == PageTableMonitor::Outcome::raced) {
             break;
         }
-        result = outcome == Mirror::Outcome::relevant ? Outcome::relevant : result;
+        result = outcome == PageTableMonitor::Outcome::relevant ? Outcome::relevant : result;
         at += count * size;
         cpu.gpr[rdi] += count * size;
         cpu.gpr[rcx] -= count;

@@ -3,15 +3,16 @@
 #include <unordered_map>
 
 #include "memory/decoder.hpp"
-#include "memory/mirror.hpp"
+#include "memory/page_table_monitor.hpp"
 
 namespace vesper {
 
 // Carries out a write that faulted on a watched table: the slow twin of the agent's filter.
 class TableWriter {
 public:
-    TableWriter(PhysicalMemory& memory, Mirror& mirror, TableFilter* filter, Journal& journal)
-        : memory_(memory), mirror_(mirror), filter_(filter), journal_(journal) {}
+    TableWriter(PhysicalMemory& memory, PageTableMonitor& page_tables, TableFilter* filter,
+                Journal& journal)
+        : memory_(memory), page_tables_(page_tables), filter_(filter), journal_(journal) {}
 
     enum class Outcome {
         walker,
@@ -32,7 +33,7 @@ private:
     Outcome fill(Event& event, DecodedFill instruction);
 
     PhysicalMemory& memory_;
-    Mirror& mirror_;
+    PageTableMonitor& page_tables_;
     TableFilter* filter_;
     Journal& journal_;
     std::unordered_map<Va, Site> sites_;

@@ -15,8 +15,8 @@ constexpr uint64_t cr4_five_levels = 1 << 12;
 constexpr Va linux_image{0xffffffff80000000};
 constexpr std::string_view linux_prefix = "linux-";
 
-std::unique_ptr<System> open_windows(Profiles& profiles, PhysicalMemory& memory,
-                                     const nt::Location& found) {
+std::unique_ptr<GuestOs> open_windows(Profiles& profiles, PhysicalMemory& memory,
+                                      const nt::Location& found) {
     const auto matching = profiles.candidates(found.id);
     if (matching.empty()) {
         throw Error("{} has no profile of its Windows kernel, ntkrnlmp.pdb {}; get that PDB from "
@@ -26,8 +26,8 @@ std::unique_ptr<System> open_windows(Profiles& profiles, PhysicalMemory& memory,
     return std::make_unique<nt::Windows>(nt::Kernel(*matching[0], memory, found));
 }
 
-std::unique_ptr<System> open_linux(Profiles& profiles, PhysicalMemory& memory,
-                                   const CpuState& cpu) {
+std::unique_ptr<GuestOs> open_linux(Profiles& profiles, PhysicalMemory& memory,
+                                    const CpuState& cpu) {
     const auto candidates = profiles.candidates("");
     for (Profile* profile : candidates) {
         try {
@@ -97,8 +97,8 @@ std::string Profiles::import_command(std::string_view file) const {
                                                  : (is_folder_ ? " --dir " : " --out ") + path_);
 }
 
-std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory,
-                                    const std::vector<CpuState>& cpus) {
+std::unique_ptr<GuestOs> find_os(Profiles& profiles, PhysicalMemory& memory,
+                                 const std::vector<CpuState>& cpus) {
     if (cpus.empty() || !cpus[0].long_mode || !cpus[0].syscall_entry) {
         throw NotBooted("it is not running a 64-bit kernel; wait until it has booted");
     }
@@ -115,7 +115,7 @@ std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory,
     throw NotBooted("its kernel is neither Linux nor Windows, as far as we can see");
 }
 
-std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory, Frames frames) {
+std::unique_ptr<GuestOs> find_os(Profiles& profiles, PhysicalMemory& memory, Frames frames) {
     if (const auto found = nt::locate(memory, frames)) {
         return open_windows(profiles, memory, *found);
     }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/error.hpp"
+#include "os/guest_os.hpp"
 #include "os/profile.hpp"
-#include "os/system.hpp"
 
 namespace vesper {
 
@@ -42,8 +42,8 @@ struct NotBooted : Error {
 };
 
 // Each finds a kernel without changing anything: in a paused guest, or in memory alone.
-std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory,
-                                    const std::vector<CpuState>& cpus);
-std::unique_ptr<System> find_system(Profiles& profiles, PhysicalMemory& memory, Frames frames);
+std::unique_ptr<GuestOs> find_os(Profiles& profiles, PhysicalMemory& memory,
+                                 const std::vector<CpuState>& cpus);
+std::unique_ptr<GuestOs> find_os(Profiles& profiles, PhysicalMemory& memory, Frames frames);
 
 } // namespace vesper

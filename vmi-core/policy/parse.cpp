@@ -11,7 +11,7 @@ namespace vesper {
 namespace {
 
 constexpr size_t app_limit = 1000;
-constexpr size_t exemption_limit = 1000;
+constexpr size_t exception_limit = 1000;
 constexpr size_t guest_limit = 10000;
 constexpr size_t include_limit = 256;
 constexpr size_t depth_limit = 8;
@@ -121,14 +121,14 @@ void Parser::add_file(const PolicyFile& file, Way way) {
     if (keys.contains("apps")) {
         add_apps(keys.at("apps"), way);
     }
-    for (const Value& value : entries(keys, "exceptions", exemption_limit)) {
-        if (policy_.exemptions.size() == exemption_limit) {
+    for (const Value& value : entries(keys, "exceptions", exception_limit)) {
+        if (policy_.exceptions.size() == exception_limit) {
             value.fail(fmt::format("the policy has more than the limit of {} exceptions",
-                                   exemption_limit));
+                                   exception_limit));
         }
-        auto [exemption, apps] = rules_.exemption(value);
-        exemption.scope = way.scope;
-        policy_.exemptions.push_back(std::make_shared<const Exemption>(std::move(exemption)));
+        auto [exception, apps] = rules_.exception(value);
+        exception.scope = way.scope;
+        policy_.exceptions.push_back(std::make_shared<const PolicyException>(std::move(exception)));
         app_names_.push_back(apps);
     }
     way.includers.push_back(file.path);
@@ -149,8 +149,9 @@ void Parser::add_apps(const Value& list, const Way& way) {
         }
         app.scope = way.scope;
         app.audited_by = way.audited_by;
-        for (Action& action : app.actions) {
-            action = way.audited_by.empty() ? action : std::min(action, Action::audit);
+        for (Rule& rule : app.rules) {
+            rule.action =
+                way.audited_by.empty() ? rule.action : std::min(rule.action, Action::audit);
         }
         policy_.apps.push_back(std::move(app));
     }

@@ -4,6 +4,8 @@
 #include <fnmatch.h>
 #include <set>
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -12,6 +14,9 @@
 extern "C" const char vesper_shipped_policies[];
 
 namespace vesper {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PolicyFile, path, text)
+
 namespace {
 
 bool is_within(const Scope& scope, const std::string& guest_name, const std::string& uuid) {
@@ -25,16 +30,19 @@ bool is_within(const Scope& scope, const std::string& guest_name, const std::str
 
 // Whether one app stops all that another does, and more.
 bool is_stricter(const App& app, const App& other) {
-    bool more = !app.jit && other.jit;
-    for (size_t i = 0; i < app.actions.size(); i++) {
-        const Action own = std::min(app.actions.at(i), Action::block);
-        const Action others = std::min(other.actions.at(i), Action::block);
-        if (own < others) {
+    bool more = false;
+    for (const Rule& rule : app.rules) {
+        const Protection& protection = *rule.protection;
+        const Rule& others = other.rule(protection);
+        const auto by_action =
+            std::min(rule.action, Action::block) <=> std::min(others.action, Action::block);
+        const auto by_settings = protection.leniency(others) <=> protection.leniency(rule);
+        if (std::is_lt(by_action) || std::is_lt(by_settings)) {
             return false;
         }
-        more = more || own > others;
+        more = more || std::is_gt(by_action) || std::is_gt(by_settings);
     }
-    return more && (!app.jit || other.jit);
+    return more;
 }
 
 // Each name has the first app that matches it. Whoever starts a file may choose among its names, so
@@ -57,29 +65,18 @@ const App* strictest(const std::vector<App>& apps, const App* chosen,
     return chosen;
 }
 
-void put(std::string& packed, const std::string& part) {
-    const size_t size = part.size();
-    packed.append(reinterpret_cast<const char*>(&size), sizeof size).append(part);
-}
-
-std::string take(std::string_view& packed) {
-    size_t size = 0;
-    if (packed.copy(reinterpret_cast<char*>(&size), sizeof size) < sizeof size ||
-        size > packed.size() - sizeof size) {
-        throw Error("the policy arrived incomplete");
-    }
-    std::string part(packed.substr(sizeof size, size));
-    packed.remove_prefix(sizeof size + size);
-    return part;
-}
-
 } // namespace
 
-bool Exemption::is_for(std::string_view app) const {
+bool PolicyException::is_for(std::string_view app) const {
     const std::string upper = upper_case(app);
     return std::ranges::any_of(apps, [&](const std::string& name) {
         return name == "*" || name == app || upper_case(name) == upper;
     });
+}
+
+const Rule& App::rule(const Protection& protection) const {
+    return rules.at(
+        size_t(std::ranges::find(rules, &protection, &Rule::protection) - rules.begin()));
 }
 
 bool Policy::covers(const std::string& guest_name, const std::string& uuid) const {
@@ -88,12 +85,12 @@ bool Policy::covers(const std::string& guest_name, const std::string& uuid) cons
 
 Policy Policy::for_guest(const std::string& guest_name, const std::string& uuid) const {
     Policy own;
-    std::ranges::copy_if(exemptions, std::back_inserter(own.exemptions),
+    std::ranges::copy_if(exceptions, std::back_inserter(own.exceptions),
                          [&](const auto& one) { return is_within(one->scope, guest_name, uuid); });
     for (const App& app : apps) {
         if (is_within(app.scope, guest_name, uuid)) {
-            std::ranges::copy_if(own.exemptions,
-                                 std::back_inserter(own.apps.emplace_back(app).exemptions),
+            std::ranges::copy_if(own.exceptions,
+                                 std::back_inserter(own.apps.emplace_back(app).exceptions),
                                  [&](const auto& one) { return one->is_for(app.name); });
         }
     }
@@ -139,20 +136,23 @@ Policy load_policy(const std::string& path) {
     return parse_policy(read_policy_file(path), path);
 }
 
+// MessagePack, because a file's text may be in any encoding.
 std::string pack_policy(const Policy& policy) {
     std::string packed;
-    for (const PolicyFile& file : policy.files) {
-        put(packed, file.path);
-        put(packed, file.text);
-    }
+    nlohmann::json::to_msgpack(policy.files, packed);
     return packed;
 }
 
 Policy unpack_policy(std::string_view packed) {
     std::vector<PolicyFile> files;
-    do {
-        files.push_back({take(packed), take(packed)});
-    } while (!packed.empty());
+    try {
+        nlohmann::json::from_msgpack(packed).get_to(files);
+    } catch (const nlohmann::json::exception&) {
+        files.clear();
+    }
+    if (files.empty()) {
+        throw Error("the policy arrived incomplete");
+    }
     return parse_policy(files[0].text, files[0].path, [&](const std::string& path) {
         const auto file = std::ranges::find(files, path, &PolicyFile::path);
         if (file == files.end()) {

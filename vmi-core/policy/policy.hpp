@@ -1,29 +1,28 @@
 // The YAML policy as rules: which guests and programs are protected, how, and with what exceptions.
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "facts/facts.hpp"
 #include "policy/path_pattern.hpp"
+#include "policy/protection.hpp"
 
 namespace vesper {
 
 // Lists of globs, one from each file on the way to a rule. A guest must match every list.
 using Scope = std::vector<std::shared_ptr<const std::vector<std::string>>>;
 
-// What a policy calls an exception. An empty list, or a zero, puts no condition.
-struct Exemption {
+// An entry of a policy's `exceptions`. An empty list, or a zero, puts no condition.
+struct PolicyException {
     std::string id; // The same for as long as its conditions and reason are.
     std::string origin;
     Scope scope;
     std::vector<std::string> apps;
-    Protection protection = Protection::hooks;
-    std::vector<Act::Kind> acts;
+    const Protection* protection = nullptr;
+    std::vector<Operation::Kind> operations;
     struct Source {
         std::vector<PathPattern> modules;
         std::vector<PathPattern> processes;
@@ -37,7 +36,7 @@ struct Exemption {
         std::vector<uint64_t> offsets;
         uint64_t max_bytes = 0;
 
-        bool names_places() const {
+        bool names_locations() const {
             return !(exports.empty() && imports.empty() && offsets.empty());
         }
     } target;
@@ -53,16 +52,15 @@ struct App {
     std::string origin;
     Scope scope;
     std::vector<PathPattern> paths;
-    // With the policy's mode applied.
-    std::array<Action, 3> actions = {Action::block, Action::block, Action::block};
-    bool jit = false;
-    bool track = false;     // Programs in the guest may have a dirty log of it.
-    std::string audited_by; // The file whose `mode: audit` holds for it, if any does.
+    std::vector<Rule> rules; // One for each protection.
+    bool track = false;      // Programs in the guest may have a dirty log of it.
+    std::string audited_by;  // The file whose `mode: audit` holds for it, if any does.
     // Empty until the policy is narrowed to a guest.
-    std::vector<std::shared_ptr<const Exemption>> exemptions;
+    std::vector<std::shared_ptr<const PolicyException>> exceptions;
 
     std::string_view mode() const { return audited_by.empty() ? "enforce" : "audit"; }
-    Action action(Protection protection) const { return actions.at(size_t(protection)); }
+    const Rule& rule(const Protection& protection) const;
+    Action action(const Protection& protection) const { return rule(protection).action; }
 };
 
 struct PolicyFile {
@@ -73,7 +71,7 @@ struct PolicyFile {
 struct Policy {
     Scope scope;
     std::vector<App> apps;
-    std::vector<std::shared_ptr<const Exemption>> exemptions;
+    std::vector<std::shared_ptr<const PolicyException>> exceptions;
     std::vector<PolicyFile> files; // Its own first, and none that is shipped.
     std::string digest; // The SHA-256 of its files' texts, in the order in which they are read.
 
@@ -81,7 +79,7 @@ struct Policy {
     std::string_view mode() const;
 
     bool covers(const std::string& guest_name, const std::string& uuid) const;
-    // Only what holds for one guest, with each app's exemptions filled in.
+    // Only what holds for one guest, with each app's exceptions filled in.
     Policy for_guest(const std::string& guest_name, const std::string& uuid) const;
     // Null if no app names the process. docs/policy.md has the rules.
     const App* app_for(const ProcessInfo& process) const;

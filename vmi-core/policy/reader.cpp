@@ -200,7 +200,7 @@ std::vector<Value> Value::some(size_t limit) const {
     return values;
 }
 
-Value::Keys Value::mapping(std::initializer_list<std::string_view> keys,
+Value::Keys Value::mapping(const std::vector<std::string_view>& keys,
                            std::initializer_list<std::string_view> required) const {
     const Words allowed(keys);
     if (!node_.IsMap()) {

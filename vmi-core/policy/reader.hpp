@@ -41,7 +41,7 @@ public:
     // The same, but it may not be empty.
     std::vector<Value> some(size_t limit) const;
     // The values of a mapping, whose keys must be among `keys` and include all of `required`.
-    Keys mapping(std::initializer_list<std::string_view> keys,
+    Keys mapping(const std::vector<std::string_view>& keys,
                  std::initializer_list<std::string_view> required = {}) const;
 
     std::string where() const;

@@ -14,38 +14,14 @@ constexpr size_t pattern_limit = 10000;
 constexpr size_t list_limit = 1000;
 constexpr uint64_t offset_limit = uint64_t{1} << 47;
 
-constexpr Names<2> jit_names = {"deny", "allow"};
 constexpr Names<2> truth_names = {"false", "true"};
-
-// The kinds of memory that each protection meets.
-std::vector<Memory> memories_of(Protection protection) {
-    using enum Memory;
-    switch (protection) {
-    case Protection::exploit:
-        return {private_memory, stack, shared_memory, file, rewritten_code};
-    case Protection::injection:
-        return {module_code, import_table, any};
-    default:
-        return {module_code, import_table};
-    }
-}
-
-std::vector<Act::Kind> acts_of(Protection protection) {
-    std::vector<Act::Kind> kinds;
-    for (size_t kind = 0; kind < act_names.size(); kind++) {
-        if (protection_against(Act::Kind(kind)) == protection) {
-            kinds.push_back(Act::Kind(kind));
-        }
-    }
-    return kinds;
-}
 
 // An alert says "any" of memory that is neither code nor an import table, which in a rule would
 // read as all of it.
 std::string_view word_for(Memory memory) {
     return memory == Memory::any ? "data" : name_of(memory);
 }
-std::string_view word_for(Act::Kind kind) {
+std::string_view word_for(Operation::Kind kind) {
     return name_of(kind);
 }
 
@@ -78,7 +54,7 @@ std::chrono::sys_days date_of(const Value& value) {
     return std::min<sys_days>(date, year(2200) / January / 1);
 }
 
-void refuse(const Value::Keys& keys, std::initializer_list<std::string_view> unfit,
+void refuse(const Value::Keys& keys, const std::vector<std::string_view>& unfit,
             std::string_view why) {
     for (const std::string_view key : unfit) {
         if (keys.contains(key)) {
@@ -127,58 +103,55 @@ std::vector<PathPattern> RuleReader::paths(const Value& value, Bare bare) {
 }
 
 App RuleReader::app(const Value& value) {
-    const auto keys = value.mapping(
-        {"name", "path", "exploit", "injection", "hooks", "jit", "track"}, {"name", "path"});
+    std::vector<std::string_view> known = {"name", "path"};
+    std::ranges::copy(protection_keys(), std::back_inserter(known));
+    known.emplace_back("track");
+    const auto keys = value.mapping(known, {"name", "path"});
     App app;
     app.name = keys.at("name").text();
     app.origin = value.where();
     app.paths = paths(keys.at("path"));
-    for (size_t i = 0; i < protection_names.size(); i++) {
-        if (const auto given = keys.find(protection_names.at(i)); given != keys.end()) {
-            app.actions.at(i) = Action(given->second.choice(action_names));
-        }
+    for (const Protection* protection : protections()) {
+        const auto given = keys.find(protection->name());
+        const Action action = given != keys.end() ? Action(given->second.choice(action_names))
+                                                  : protection->descriptor().default_action;
+        app.rules.push_back({protection, action, protection->read_settings(keys)});
     }
-    app.jit = keys.contains("jit") && keys.at("jit").choice(jit_names) == 1;
     app.track = keys.contains("track") && keys.at("track").choice(truth_names) == 1;
     return app;
 }
 
-void RuleReader::read_source(const Value& value, Exemption& exemption) {
+void RuleReader::read_source(const Value& value, PolicyException& exception) {
     const auto keys = value.mapping({"module", "process", "parent"});
-    if (exemption.protection == Protection::exploit) {
-        refuse(keys, {"module", "process", "parent"}, "an execution has no source");
-    } else if (exemption.protection == Protection::injection) {
-        refuse(keys, {"module"}, "the source of an injection is known by its \"process\"");
-    }
+    const Protection::RefusedKeys& refused = exception.protection->descriptor().refused_in_source;
+    refuse(keys, refused.keys, refused.reason);
     if (keys.contains("module")) {
         conditions_ += "from module\n";
-        exemption.source.modules = paths(keys.at("module"));
+        exception.source.modules = paths(keys.at("module"));
     }
     if (keys.contains("process")) {
         conditions_ += "from process\n";
-        exemption.source.processes = paths(keys.at("process"));
+        exception.source.processes = paths(keys.at("process"));
     }
-    exemption.source.parent = keys.contains("parent") && keys.at("parent").choice(truth_names) == 1;
-    conditions_ += exemption.source.parent ? "from parent\n" : "";
-    if (exemption.source.parent && keys.contains("module")) {
+    exception.source.parent = keys.contains("parent") && keys.at("parent").choice(truth_names) == 1;
+    conditions_ += exception.source.parent ? "from parent\n" : "";
+    if (exception.source.parent && keys.contains("module")) {
         refuse(keys, {"parent"}, "a \"module\" is one of the protected process's own");
     }
 }
 
-void RuleReader::read_target(const Value& value, Exemption& exemption) {
+void RuleReader::read_target(const Value& value, PolicyException& exception) {
     const auto keys =
         value.mapping({"module", "memory", "exports", "imports", "offsets", "max_bytes"});
-    Exemption::Target& target = exemption.target;
-    if (exemption.protection == Protection::exploit) {
-        refuse(keys, {"exports", "imports", "offsets", "max_bytes"},
-               "it is for writes; name the kind of \"memory\" that may run");
-    }
+    PolicyException::Target& target = exception.target;
+    const Protection::Descriptor& descriptor = exception.protection->descriptor();
+    refuse(keys, descriptor.refused_in_target.keys, descriptor.refused_in_target.reason);
     if (keys.contains("module")) {
         conditions_ += "to module\n";
         target.modules = paths(keys.at("module"), Bare::anywhere);
     }
     if (keys.contains("memory")) {
-        target.memory = choices(keys.at("memory"), memories_of(exemption.protection), conditions_);
+        target.memory = choices(keys.at("memory"), descriptor.memory, conditions_);
     }
     for (const auto& [key, names] :
          {std::pair("exports", &target.exports), {"imports", &target.imports}}) {
@@ -198,18 +171,19 @@ void RuleReader::read_target(const Value& value, Exemption& exemption) {
         }
     }
     target.max_bytes = keys.contains("max_bytes") ? keys.at("max_bytes").number(1, 1 << 30)
-                       : target.names_places()    ? hook_size
+                       : target.names_locations() ? hook_size
                                                   : 0;
     conditions_ += fmt::format("{} {}", fmt::join(target.offsets, " "), target.max_bytes);
 
-    if (std::ranges::any_of(exemption.acts,
-                            [](Act::Kind kind) { return kind > Act::Kind::write_remote; })) {
-        value.fail("of injections, only write_remote has a \"target\"; give the other acts an "
-                   "exception of their own");
+    for (const Operation::Kind kind : exception.operations) {
+        if (!row_of(kind).has_target) {
+            value.fail(fmt::format("{} has no \"target\"; give it an exception of its own",
+                                   name_of(kind)));
+        }
     }
-    if (exemption.acts == std::vector{Act::Kind::write_file}) {
+    if (exception.operations.size() == 1 && !row_of(exception.operations[0]).has_size) {
         refuse(keys, {"exports", "imports", "offsets", "max_bytes"},
-               "a write to a file has no known size");
+               fmt::format("{} has no known size", name_of(exception.operations[0])));
     }
     const auto may_be = [&](Memory memory) {
         return target.memory.empty() || std::ranges::count(target.memory, memory) > 0;
@@ -226,40 +200,43 @@ void RuleReader::read_target(const Value& value, Exemption& exemption) {
     }
 }
 
-std::pair<Exemption, Value> RuleReader::exemption(const Value& value) {
+std::pair<PolicyException, Value> RuleReader::exception(const Value& value) {
     const auto keys =
         value.mapping({"app", "protection", "acts", "source", "target", "reason", "expires"},
                       {"app", "protection", "reason"});
-    Exemption exemption;
-    exemption.origin = value.where();
-    exemption.protection = Protection(keys.at("protection").choice(protection_names));
-    conditions_ = name_of(exemption.protection);
+    PolicyException exception;
+    exception.origin = value.where();
+    std::vector<std::string_view> names;
+    std::ranges::transform(protections(), std::back_inserter(names), &Protection::name);
+    exception.protection = protections()[keys.at("protection").choice(names)];
+    conditions_ = exception.protection->name();
     for (const Value& app : keys.at("app").some(list_limit)) {
-        exemption.apps.push_back(noted(app));
+        exception.apps.push_back(noted(app));
     }
-    exemption.reason = noted(keys.at("reason"));
+    exception.reason = noted(keys.at("reason"));
     if (keys.contains("acts")) {
-        exemption.acts = choices(keys.at("acts"), acts_of(exemption.protection), conditions_);
+        exception.operations =
+            choices(keys.at("acts"), exception.protection->descriptor().operations, conditions_);
     }
     if (keys.contains("source")) {
-        read_source(keys.at("source"), exemption);
+        read_source(keys.at("source"), exception);
     }
     if (keys.contains("target")) {
-        read_target(keys.at("target"), exemption);
+        read_target(keys.at("target"), exception);
     }
     if (keys.contains("expires")) {
-        exemption.expiry = date_of(keys.at("expires")) + std::chrono::days(1);
+        exception.expiry = date_of(keys.at("expires")) + std::chrono::days(1);
     }
 
-    const auto& [from, to] = std::tie(exemption.source, exemption.target);
+    const auto& [from, to] = std::tie(exception.source, exception.target);
     if (from.modules.empty() && from.processes.empty() && !from.parent && to.modules.empty() &&
-        to.memory.empty() && !to.names_places()) {
+        to.memory.empty() && !to.names_locations()) {
         value.fail(fmt::format("this exception names no source and no target; narrow it, or set "
                                "`{}: allow` on the app",
-                               name_of(exemption.protection)));
+                               exception.protection->name()));
     }
-    exemption.id = to_hex(sha256(conditions_)).substr(0, 12);
-    return {std::move(exemption), keys.at("app")};
+    exception.id = to_hex(sha256(conditions_)).substr(0, 12);
+    return {std::move(exception), keys.at("app")};
 }
 
 } // namespace vesper

@@ -13,50 +13,53 @@ constexpr std::hash<std::string_view> digest_of;
 
 // Writes outside modules are told apart only by their size, since no exception can name their
 // place.
-Interval<uint64_t> extent_of(const Act& act) {
+Interval<uint64_t> extent_of(const Operation& operation) {
     const uint64_t start =
-        act.target.module.empty() || act.size == 0 ? 0 : act.target.address.value;
-    return {start, start + std::max<uint64_t>(act.size, 1)};
+        operation.target.module.empty() || operation.size == 0 ? 0 : operation.target.address.value;
+    return {start, start + std::max<uint64_t>(operation.size, 1)};
 }
 
 Interval<uint64_t> hull(Interval<uint64_t> a, Interval<uint64_t> b) {
     return a.empty() ? b : Interval<uint64_t>{std::min(a.begin, b.begin), std::max(a.end, b.end)};
 }
 
-// What audited acts must share, if one exception is to allow them all.
+// What audited operations must share, if one exception is to allow them all.
 size_t digest_of_kind(const Alert& alert) {
-    const Act& act = alert.act;
+    const Operation& operation = alert.operation;
     return digest_of(fmt::format("{}\n{}\n{}\n{}\n{} {} {}", alert.process.executable,
-                                 act.source ? act.source->executable : "", act.writer().module,
-                                 act.target.module, name_of(act.memory), act.size == 0,
-                                 act.spills));
+                                 operation.source ? operation.source->executable : "",
+                                 operation.writer().module, operation.target.module,
+                                 name_of(operation.memory), operation.size == 0, operation.spills));
 }
 
 } // namespace
 
 void AlertLog::raise(const GuestName& guest, const Alert& alert) {
-    const Act& act = alert.act;
-    const auto [protection, action] = alert.verdict;
+    const Operation& operation = alert.operation;
+    const std::string_view protection = alert.verdict.protection->name();
+    const Action action = alert.verdict.action;
     const bool audited = action == Action::audit;
-    const uint32_t source = act.source ? act.source->pid : alert.process.pid;
-    const Va address = act.target.address;
-    const Va place = act.memory == Memory::import_table ? address - address.value % sizeof address
-                                                        : page_of(address);
-    const size_t kind = audited ? digest_of_kind(alert)
-                                : digest_of(alert.process.executable + '\n' + act.writer().module);
+    const uint32_t source = operation.source ? operation.source->pid : alert.process.pid;
+    const Va address = operation.target.address;
+    const Va place = operation.memory == Memory::import_table
+                         ? address - address.value % sizeof address
+                         : page_of(address);
+    const size_t kind =
+        audited ? digest_of_kind(alert)
+                : digest_of(alert.process.executable + '\n' + operation.writer().module);
     Key key{alert.process.pid,
             protection,
-            address ? Act::Kind{} : act.kind,
+            address ? Operation::Kind{} : operation.kind,
             action,
             place,
             source,
-            kind ^ digest_of(act.target.symbols.empty() ? "" : act.target.symbols[0])};
+            kind ^ digest_of(operation.target.symbols.empty() ? "" : operation.target.symbols[0])};
     end_window_if_due(guest);
     const auto [repeat, recent] = remember(key);
-    if (!repeat && !floods(source, {alert.app, act.kind, action})) {
+    if (!repeat && !floods(source, {alert.app, operation.kind, action})) {
         recent.written = true;
-        recent.told = extent_of(act);
-        if (act.memory == Memory::module_code && act.size != 0) {
+        recent.told = extent_of(operation);
+        if (operation.memory == Memory::module_code && operation.size != 0) {
             recent.told.end = std::max(recent.told.end, recent.told.begin + hook_size);
         }
         write(to_ecs(guest, alert, std::chrono::system_clock::now()));
@@ -64,13 +67,13 @@ void AlertLog::raise(const GuestName& guest, const Alert& alert) {
     }
     folded_++;
     if (!recent.written) {
-        key = {alert.process.pid, protection, act.kind, action, Va{}, source, kind};
+        key = {alert.process.pid, protection, operation.kind, action, Va{}, source, kind};
     }
     budget_.unrecorded += audited && !summarise(key, alert) ? 1 : 0;
 }
 
 bool AlertLog::summarise(const Key& key, const Alert& alert) {
-    const Interval<uint64_t> extent = extent_of(alert.act);
+    const Interval<uint64_t> extent = extent_of(alert.operation);
     if ((remember(key).second.told & extent) == extent) {
         return true;
     }
@@ -80,25 +83,25 @@ bool AlertLog::summarise(const Key& key, const Alert& alert) {
         }
         budget_.summaries++;
     }
-    Act& act = summaries_.try_emplace(key, alert).first->second.act;
-    const Interval<uint64_t> all = hull(extent_of(act), extent);
-    const uint64_t count = act.count + 1;
-    if (extent.begin < extent_of(act).begin) {
-        act = alert.act;
+    Operation& operation = summaries_.try_emplace(key, alert).first->second.operation;
+    const Interval<uint64_t> all = hull(extent_of(operation), extent);
+    const uint64_t count = operation.count + 1;
+    if (extent.begin < extent_of(operation).begin) {
+        operation = alert.operation;
     }
-    act.size = act.size != 0 ? all.size() : 0;
-    act.count = count;
+    operation.size = operation.size != 0 ? all.size() : 0;
+    operation.count = count;
     return true;
 }
 
 void AlertLog::write_summaries(const GuestName& guest) {
     for (const auto& [key, alert] : std::exchange(summaries_, {})) {
-        remember(key).second.told = extent_of(alert.act);
+        remember(key).second.told = extent_of(alert.operation);
         write(to_ecs(guest, alert, std::chrono::system_clock::now()));
     }
 }
 
-void AlertLog::raise_gap(const GuestName& guest, Cause cause, std::string_view reason) {
+void AlertLog::raise_degraded(const GuestName& guest, Cause cause, std::string_view reason) {
     end_window_if_due(guest);
     if (remember({0, {}, {}, Action::allow, {}, 0, digest_of(reason)}).first || floods(cause, {})) {
         folded_++;

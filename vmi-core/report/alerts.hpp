@@ -1,4 +1,4 @@
-// What the appliance tells people: alerts as ECS JSON lines, and counters.
+// What vesperd tells people: alerts as ECS JSON lines, and counters.
 #pragma once
 
 #include <chrono>
@@ -8,7 +8,7 @@
 #include <tuple>
 #include <variant>
 
-#include "facts/facts.hpp"
+#include "policy/protection.hpp"
 
 namespace vesper {
 
@@ -21,15 +21,11 @@ struct Alert {
     Verdict verdict;
     std::string app;
     ProcessInfo process;
-    Act act;
-};
+    Operation operation;
 
-// In MITRE ATT&CK.
-struct Technique {
-    const char* id;
-    const char* name;
+    // A verdict on the whole guest has no app and no process.
+    bool has_process() const { return !app.empty(); }
 };
-Technique technique_of(Protection protection);
 
 std::string timestamp_of(WallTime time);
 std::string host_name();
@@ -57,7 +53,7 @@ constexpr Names<12> cause_names = {"limit",   "identity",   "guest_fault", "kern
 // One line, with no newline. Guest strings may hold any bytes.
 std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time);
 std::string gap_to_ecs(const GuestName& guest, Cause cause, std::string_view reason, WallTime time);
-// `unrecorded` of those that were folded were audited acts, of which no summary tells.
+// `unrecorded` of those that were folded were audited operations, of which no summary tells.
 std::string folding_to_ecs(const GuestName& guest, uint64_t count, uint64_t unrecorded,
                            WallTime time);
 std::string loss_to_ecs(const GuestName& guest, uint64_t count, WallTime time);
@@ -72,8 +68,8 @@ public:
         : sink_(std::move(sink)), clock_(std::move(clock)) {}
 
     static constexpr std::chrono::seconds window{10};
-    // How many are written in each window, beyond the first for each app, act and action. Each
-    // cause of gaps counts as one process, and no other's flood crowds it out.
+    // How many are written in each window, beyond the first for each app, operation and action.
+    // Each cause of gaps counts as one process, and no other's flood crowds it out.
     static constexpr unsigned process_limit = 100;
     static constexpr unsigned guest_limit = 1000;
 
@@ -82,10 +78,10 @@ public:
     // from the same process and module.
     void raise(const GuestName& guest, const Alert& alert);
     // Something may have gone unchecked.
-    void raise_gap(const GuestName& guest, Cause cause, std::string_view reason);
+    void raise_degraded(const GuestName& guest, Cause cause, std::string_view reason);
 
     // Exceptions are made from alerts, so an audit must not hide what it folds. One alert then
-    // stands for all the audited acts of a kind that went beyond those which were written.
+    // stands for all the audited operations of a kind that went beyond those which were written.
     void write_summaries(const GuestName& guest);
 
     // Each does that, and tells how many alerts were past the limits: once the window is over, or
@@ -98,8 +94,9 @@ public:
     uint64_t dropped() const { return dropped_; }
 
 private:
-    using Key = std::tuple<uint32_t, Protection, Act::Kind, Action, Va, uint32_t, size_t>;
-    using Sort = std::tuple<std::string, Act::Kind, Action>;
+    using Key =
+        std::tuple<uint32_t, std::string_view, Operation::Kind, Action, Va, uint32_t, size_t>;
+    using Sort = std::tuple<std::string, Operation::Kind, Action>;
     using Source = std::variant<uint32_t, Cause>; // A pid, or the cause of a gap.
     struct Recent {
         Time since;

@@ -41,7 +41,7 @@ std::string field_of(std::string_view text) {
     return value;
 }
 
-std::string text_of(const Place& place) {
+std::string text_of(const Location& place) {
     return !place.module.empty() ? fmt::format("{}+{:#x}", place.module, place.offset)
            : place.address       ? fmt::format("{:#x}", place.address.value)
                                  : "";
@@ -94,23 +94,25 @@ std::string to_cef(const Record& record) {
     std::string header = header_of(record);
     if (const auto& alert = record.alert) {
         constexpr std::array severities = {0, 5, 8, 9};
-        const Act& act = alert->act;
-        const Protection protection = alert->verdict.protection;
-        header = fmt::format("{}:{}|{}|{}", name_of(protection), name_of(act.kind),
-                             technique_of(protection).name,
-                             severities.at(size_t(alert->verdict.action)));
-        add("cat", name_of(protection));
-        add("dproc", alert->process.executable);
-        add("dpid", alert->process.pid);
-        if (act.source) {
-            add("sproc", act.source->executable);
-            add("spid", act.source->pid);
+        const Operation& operation = alert->operation;
+        const Protection::Descriptor& protection = alert->verdict.protection->descriptor();
+        header =
+            fmt::format("{}:{}|{}|{}", protection.name, name_of(operation.kind),
+                        protection.technique.name, severities.at(size_t(alert->verdict.action)));
+        add("cat", protection.name);
+        if (alert->has_process()) {
+            add("dproc", alert->process.executable);
+            add("dpid", alert->process.pid);
+        }
+        if (operation.source) {
+            add("sproc", operation.source->executable);
+            add("spid", operation.source->pid);
         }
         add("cs2", alert->app, "app");
-        add("cs3", technique_of(protection).id, "technique");
-        add("cs4", text_of(act.target), "target");
-        add("cs5", text_of(act.writer()), "source");
-        add("cs6", act.target.symbols.empty() ? "" : act.target.symbols[0], "symbol");
+        add("cs3", protection.technique.id, "technique");
+        add("cs4", text_of(operation.target), "target");
+        add("cs5", text_of(operation.writer()), "source");
+        add("cs6", operation.target.symbols.empty() ? "" : operation.target.symbols[0], "symbol");
     } else {
         add("cs2", record.cause, "cause");
         add("cs3", record.digest, "policyDigest");

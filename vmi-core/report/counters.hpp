@@ -16,7 +16,7 @@ struct Counters {
     AgentState agent_state = AgentState::off;
     uint64_t exits = 0;
 
-    // Page-table events that reached the appliance.
+    // Page-table events that reached vesperd.
     uint64_t walker = 0;
     uint64_t irrelevant = 0;
     uint64_t relevant = 0;

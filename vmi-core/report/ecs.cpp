@@ -12,12 +12,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr size_t suspects_size_limit = 32 << 10;
+constexpr size_t candidates_size_limit = 32 << 10;
 
-constexpr Names<act_names.size()> act_phrases = {
-    "execution of",        "a write to",       "a write to the file behind",
-    "a change to",         "a write to",       "a change to",
-    "a thread started in", "an APC queued in", "a section mapped into"};
 constexpr Names<memory_names.size()> memory_phrases = {
     "module code",   "an import table",       "private memory",       "a stack",   "shared memory",
     "a file's data", "rewritten module code", "a thread's registers", "its memory"};
@@ -34,26 +30,28 @@ Json describe(const ProcessInfo& process) {
 }
 
 std::string message_of(const Alert& alert) {
-    const Act& act = alert.act;
+    const Operation& operation = alert.operation;
     const bool killed = alert.verdict.action == Action::kill;
-    std::string text =
-        fmt::format("{} {} (pid {}){} {} {}", outcome_names.at(size_t(alert.verdict.action)),
-                    alert.process.executable, alert.process.pid, killed ? " for" : ":",
-                    act_phrases.at(size_t(act.kind)), memory_phrases.at(size_t(act.memory)));
-    if (const Place& target = act.target; !target.module.empty()) {
+    std::string text(outcome_names.at(size_t(alert.verdict.action)));
+    if (alert.has_process()) {
+        text += fmt::format(" {} (pid {})", alert.process.executable, alert.process.pid);
+    }
+    text += fmt::format("{} {} {}", killed ? " for" : ":", row_of(operation.kind).phrase,
+                        memory_phrases.at(size_t(operation.memory)));
+    if (const Location& target = operation.target; !target.module.empty()) {
         text += fmt::format(" at {}+{:#x}", target.module, target.offset);
         text += target.symbols.empty() ? "" : fmt::format(" ({})", target.symbols[0]);
     } else if (target.address) {
         text += " at " + hex(target.address.value);
     }
-    if (!act.writer().module.empty()) {
-        text += " from " + act.writer().module;
+    if (!operation.writer().module.empty()) {
+        text += " from " + operation.writer().module;
     }
-    if (act.source && act.source->space != alert.process.space) {
-        text += fmt::format(" by {} (pid {})", act.source->executable, act.source->pid);
+    if (operation.source && operation.source->space != alert.process.space) {
+        text += fmt::format(" by {} (pid {})", operation.source->executable, operation.source->pid);
     }
-    if (act.count != 0) {
-        text += fmt::format(", for {} that had no alert of their own", act.count);
+    if (operation.count != 0) {
+        text += fmt::format(", for {} that had no alert of their own", operation.count);
     }
     return text;
 }
@@ -64,7 +62,7 @@ void add_list(Json& json, const char* key, const std::vector<std::string>& list)
     }
 }
 
-void add_place(Json& json, const Place& place, const char* address_key) {
+void add_location(Json& json, const Location& place, const char* address_key) {
     if (place.address) {
         json[address_key] = hex(place.address.value);
     }
@@ -90,35 +88,36 @@ void add_place(Json& json, const Place& place, const char* address_key) {
 
 // All that the verdict went by, so that it can be reached again under another policy.
 Json details_of(const Alert& alert) {
-    const Act& act = alert.act;
-    Json json = {{"act", name_of(act.kind)}, {"target", {{"memory", name_of(act.memory)}}}};
-    add_place(json["target"], act.target, "address");
-    if (act.source) {
-        json["source"] = describe(*act.source);
-        add_list(json["source"], "other_executables", act.source->program.paths);
-        json["source"]["parent"] = act.by_parent;
-        add_place(json["source"], act.instruction, "instruction");
+    const Operation& operation = alert.operation;
+    Json json = {{"act", name_of(operation.kind)},
+                 {"target", {{"memory", name_of(operation.memory)}}}};
+    add_location(json["target"], operation.target, "address");
+    if (operation.source) {
+        json["source"] = describe(*operation.source);
+        add_list(json["source"], "other_executables", operation.source->program.paths);
+        json["source"]["parent"] = operation.by_parent;
+        add_location(json["source"], operation.instruction, "instruction");
     }
-    if (!act.caller.module.empty()) {
-        add_place(json["source"]["caller"], act.caller, "address");
+    if (!operation.caller.module.empty()) {
+        add_location(json["source"]["caller"], operation.caller, "address");
     }
-    if (act.size != 0) {
-        json["size"] = std::min<uint64_t>(act.size, INT64_MAX);
+    if (operation.size != 0) {
+        json["size"] = std::min<uint64_t>(operation.size, INT64_MAX);
     }
-    if (act.count != 0) {
-        json["count"] = act.count;
+    if (operation.count != 0) {
+        json["count"] = operation.count;
     }
-    if (act.spills) {
+    if (operation.spills) {
         json["spills"] = true;
     }
-    if (!act.can_be_dropped) {
+    if (!operation.can_be_dropped) {
         json["irreversible"] = true;
     }
-    if (act.suspects) {
+    if (operation.candidate_modules) {
         json["suspects"] = Json::array();
         size_t size = 0;
-        for (const std::string& module : *act.suspects) {
-            if ((size += module.size()) <= suspects_size_limit) {
+        for (const std::string& module : *operation.candidate_modules) {
+            if ((size += module.size()) <= candidates_size_limit) {
                 json["suspects"].push_back(module);
             }
         }
@@ -173,13 +172,6 @@ std::string line_of(Json json) {
 
 } // namespace
 
-Technique technique_of(Protection protection) {
-    constexpr auto all = std::to_array<Technique>({{"T1203", "Exploitation for Client Execution"},
-                                                   {"T1055", "Process Injection"},
-                                                   {"T1056.004", "Credential API Hooking"}});
-    return all.at(size_t(protection));
-}
-
 // Without gmtime(), whose lock another thread may have held when a worker was forked.
 std::string timestamp_of(WallTime time) {
     using namespace std::chrono;
@@ -198,14 +190,17 @@ std::string host_name() {
 }
 
 std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time) {
-    const Technique technique = technique_of(alert.verdict.protection);
+    const Protection::Technique technique = alert.verdict.protection->descriptor().technique;
     Json json = record(guest, message_of(alert), time);
     json["event"]["category"] = Json::array({"intrusion_detection"});
     json["event"]["type"] =
         Json::array({alert.verdict.action == Action::audit ? "allowed" : "denied"});
     json["event"]["action"] = outcome_names.at(size_t(alert.verdict.action));
-    json["rule"] = {{"category", name_of(alert.verdict.protection)}, {"name", alert.app}};
-    json["process"] = describe(alert.process);
+    json["rule"] = {{"category", alert.verdict.protection->name()}};
+    if (alert.has_process()) {
+        json["rule"]["name"] = alert.app;
+        json["process"] = describe(alert.process);
+    }
     json["threat"] = {
         {"framework", "MITRE ATT&CK"},
         {"technique",

@@ -69,11 +69,12 @@ Samples states_of(const GuestStatus& guest) {
 // Each is there from the start, or Prometheus would not see the first alert as an increase.
 Samples verdicts_of(const GuestStatus& guest) {
     Samples all;
-    for (size_t protection = 0; protection < protection_names.size(); protection++) {
-        for (auto action = size_t(Action::audit); action < outcome_names.size(); action++) {
-            all.push_back({guest.verdicts.at(protection).at(action),
-                           fmt::format(R"(protection="{}",action="{}")",
-                                       protection_names.at(protection), outcome_names.at(action))});
+    for (const Protection* protection : protections()) {
+        for (const Action action : {Action::audit, Action::block, Action::kill}) {
+            const auto count = guest.verdicts.find({protection->name(), action});
+            all.push_back({count != guest.verdicts.end() ? count->second : 0,
+                           fmt::format(R"(protection="{}",action="{}")", protection->name(),
+                                       outcome_names.at(size_t(action)))});
         }
     }
     return all;
@@ -190,7 +191,7 @@ std::string to_metrics(const HostStatus& host) {
             }
         }
     }
-    out.family("exception_hits_total", "Acts that an exception has allowed.");
+    out.family("exception_hits_total", "Operations that an exception has allowed.");
     for (const auto& [id, exception] : host.exceptions) {
         out.sample(exception.hits, {label("id", id), label("reason", exception.reason)});
     }

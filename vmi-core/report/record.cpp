@@ -31,32 +31,43 @@ uint64_t hex_at(const JsonValue& json, const char* key) {
     return std::stoull(json.value(key, "0"), nullptr, 16);
 }
 
-Place place_in(const JsonValue& json, const char* address_key) {
-    Place place{.address = Va{hex_at(json, address_key)},
-                .module = json.value("module", ""),
-                .offset = hex_at(json, "offset"),
-                .other_paths = json.value("other_paths", Texts{}),
-                .symbols = json.value("aliases", Texts{}),
-                // Earlier releases did not say, and it must not pass for the symbol's start.
-                .symbol_offset = json.value("symbol_offset", uint64_t{UINT32_MAX}),
-                .code = from_hex(json.value("code", "")),
-                .wide = json.value("bits", 64) == 64};
+Location location_in(const JsonValue& json, const char* address_key) {
+    Location place{.address = Va{hex_at(json, address_key)},
+                   .module = json.value("module", ""),
+                   .offset = hex_at(json, "offset"),
+                   .other_paths = json.value("other_paths", Texts{}),
+                   .symbols = json.value("aliases", Texts{}),
+                   // Earlier releases did not say, and it must not pass for the symbol's start.
+                   .symbol_offset = json.value("symbol_offset", uint64_t{UINT32_MAX}),
+                   .code = from_hex(json.value("code", "")),
+                   .wide = json.value("bits", 64) == 64};
     if (json.contains("symbol")) {
         place.symbols.insert(place.symbols.begin(), json.at("symbol"));
     }
     return place;
 }
 
+Operation::Kind kind_named(const std::string& name, const Protection& protection) {
+    for (const Operation::Kind kind : protection.descriptor().operations) {
+        if (name_of(kind) == name) {
+            return kind;
+        }
+    }
+    throw std::invalid_argument("not an operation of that protection");
+}
+
 Alert alert_in(const JsonValue& json) {
-    const JsonValue& process = json.at("process");
     const JsonValue& details = json.at("vesper");
     const JsonValue& source = part(details, "source");
-    Alert alert{.verdict = {named<Protection>(protection_names, json.at("rule").at("category")),
-                            named<Action>(outcome_names, json.at("event").at("action"))},
-                .app = json.at("rule").at("name"),
-                .process = {.pid = process.at("pid"),
-                            .executable = process.at("executable"),
-                            .started_as = details.value("started_as", "")}};
+    const JsonValue& rule = json.at("rule");
+    Alert alert{.verdict = {&protection_named(rule.at("category").get<std::string>()),
+                            named<Action>(outcome_names, json.at("event").at("action"))}};
+    if (rule.contains("name")) {
+        alert.app = rule.at("name");
+        alert.process = {.pid = json.at("process").at("pid"),
+                         .executable = json.at("process").at("executable"),
+                         .started_as = details.value("started_as", "")};
+    }
     alert.process.program = {details.value("other_paths", Texts{}),
                              details.value("aliases", Texts{})};
     alert.process.script = {details.value("script_paths", Texts{}),
@@ -64,24 +75,24 @@ Alert alert_in(const JsonValue& json) {
     if (alert.process.script.empty()) { // Alerts from before 0.4 have no other name.
         alert.process.program.add_alias(alert.process.started_as);
     }
-    Act& act = alert.act;
-    act.kind = named<Act::Kind>(act_names, details.at("act"));
-    act.memory = named<Memory>(memory_names, details.at("target").at("memory"));
-    act.target = place_in(details.at("target"), "address");
-    act.size = details.value("size", uint64_t{0});
-    act.count = details.value("count", uint64_t{0});
-    act.spills = details.value("spills", false);
-    act.can_be_dropped = !details.value("irreversible", false);
+    Operation& operation = alert.operation;
+    operation.kind = kind_named(details.at("act"), *alert.verdict.protection);
+    operation.memory = named<Memory>(memory_names, details.at("target").at("memory"));
+    operation.target = location_in(details.at("target"), "address");
+    operation.size = details.value("size", uint64_t{0});
+    operation.count = details.value("count", uint64_t{0});
+    operation.spills = details.value("spills", false);
+    operation.can_be_dropped = !details.value("irreversible", false);
     if (source.contains("pid")) {
-        act.source = {.pid = source.at("pid"),
-                      .executable = source.at("executable"),
-                      .program = {source.value("other_executables", Texts{})}};
+        operation.source = {.pid = source.at("pid"),
+                            .executable = source.at("executable"),
+                            .program = {source.value("other_executables", Texts{})}};
     }
-    act.by_parent = source.value("parent", false);
-    act.instruction = place_in(source, "instruction");
-    act.caller = place_in(part(source, "caller"), "address");
+    operation.by_parent = source.value("parent", false);
+    operation.instruction = location_in(source, "instruction");
+    operation.caller = location_in(part(source, "caller"), "address");
     if (details.contains("suspects")) {
-        act.suspects = details.at("suspects").get<Texts>();
+        operation.candidate_modules = details.at("suspects").get<Texts>();
     }
     return alert;
 }

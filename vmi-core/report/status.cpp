@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error.hpp"
 #include "report/alerts.hpp"
 
 namespace vesper {
@@ -68,6 +69,24 @@ std::string pack(const RuleHits& hits) {
 RuleHits unpack_hits(std::string_view packed) {
     const auto lists = nlohmann::json::from_msgpack(packed);
     return {lists.at(0), lists.at(1)};
+}
+
+std::string to_json(const WorkingSetRequest& request) {
+    return Json{{"token", request.token},
+                {"pid", request.pid},
+                {"threshold", request.threshold},
+                {"patience", request.patience}}
+        .dump();
+}
+
+WorkingSetRequest read_working_set_request(std::string_view json) {
+    try {
+        const Json request = Json::parse(json);
+        return {request.at("token"), request.at("pid"), request.at("threshold"),
+                request.at("patience")};
+    } catch (const Json::exception& error) {
+        throw Error("the request cannot be read: {}", error.what());
+    }
 }
 
 std::string to_json(const GuestStatus& guest) {

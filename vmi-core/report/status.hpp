@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "facts/facts.hpp"
+#include "policy/protection.hpp"
 #include "report/counters.hpp"
 
 namespace vesper {
@@ -15,8 +15,8 @@ struct ProcessStatus {
     bool degraded = false;
 };
 
-// Counts by name: the acts that each exception has allowed, or the processes that each app has
-// matched.
+// Counts by name: the operations that each exception has allowed, or the processes that each app
+// has matched.
 using Hits = std::map<std::string, uint64_t>;
 
 void add_hits(Hits& hits, const Hits& more);
@@ -62,7 +62,7 @@ struct GuestStatus {
     Counters counters;
     Rates rates;
     // These three outlast workers. The first is by protection and action.
-    std::array<std::array<uint64_t, action_names.size()>, protection_names.size()> verdicts{};
+    std::map<std::pair<std::string_view, Action>, uint64_t> verdicts;
     uint64_t gaps = 0;
     uint64_t syslog_dropped = 0;
     std::string processes; // As to_json() gives them. Empty if its worker has not said.
@@ -76,6 +76,8 @@ struct WorkingSetRequest {
     unsigned threshold = 1;
     unsigned patience = 0; // Seconds within which the next will come. 0 ends the count.
 };
+std::string to_json(const WorkingSetRequest& request);
+WorkingSetRequest read_working_set_request(std::string_view json);
 
 // In pages.
 struct WorkingSetSample {

@@ -21,7 +21,7 @@ std::unique_ptr<DirtyLog> DirtyLogs::open(uint64_t block) {
     }
     const Frames frames = frames_of_log(block);
     for (Gfn frame = frames.begin; frame < frames.end; frame += 1) {
-        if (!memory_.is_ram(frame) || !includes(rights_.allowed(frame), Access::rw) ||
+        if (!memory_.is_ram(frame) || !includes(permissions_.allowed(frame), Access::rw) ||
             owns(frame)) {
             throw GuestFault("its log is not in memory that is free for one");
         }

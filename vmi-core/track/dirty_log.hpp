@@ -1,12 +1,13 @@
 // Page tracking: the dirty logs that a guest's module asks for, and working sets. A log rides on
-// the mirror, which then watches all of its process's tables. vesper/track.h has its layout.
+// the page-table monitor, which then watches all of its process's tables. vesper/track.h has its
+// layout.
 #pragma once
 
 #include <memory>
 
-#include "memory/rights.hpp"
+#include "memory/page_table_observer.hpp"
+#include "memory/permissions.hpp"
 #include "memory/table_filter.hpp"
-#include "memory/witness.hpp"
 
 namespace vesper {
 
@@ -16,8 +17,8 @@ class DirtyLog;
 class DirtyLogs {
 public:
     // `filter` may be null.
-    DirtyLogs(PhysicalMemory& memory, const Rights& rights, TableFilter* filter)
-        : memory_(memory), rights_(rights), filter_(filter) {}
+    DirtyLogs(PhysicalMemory& memory, const Permissions& permissions, TableFilter* filter)
+        : memory_(memory), permissions_(permissions), filter_(filter) {}
 
     // `block` is as the module gives it. Null if there are too many; throws GuestFault if we must
     // not write there.
@@ -29,12 +30,12 @@ private:
     friend DirtyLog;
 
     PhysicalMemory& memory_;
-    const Rights& rights_;
+    const Permissions& permissions_;
     TableFilter* filter_;
     std::array<DirtyLog*, VESPER_LOGS> open_{}; // By number. There is no log 0.
 };
 
-class DirtyLog final : public Witness {
+class DirtyLog final : public PageTableObserver {
 public:
     DirtyLog(DirtyLogs& all, unsigned number, uint64_t block);
     ~DirtyLog() override;

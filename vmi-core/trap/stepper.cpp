@@ -8,10 +8,10 @@ void Stepper::step(Event& event, Gfn frame, Access access, std::function<void()>
     if (!available(event)) {
         return;
     }
-    lease_.grant(frame, access);
+    scratch_.grant(frame, access);
     if (!active()) {
         vcpu_ = event.vcpu;
-        event.reply.view = lease_.view();
+        event.reply.view = scratch_.view();
         event.reply.toggle_stepping = true;
     }
     extended_ = true;
@@ -27,7 +27,7 @@ void Stepper::settle(Event& event) {
     vcpu_.reset();
     event.reply.view = guest_view_;
     event.reply.toggle_stepping = true;
-    lease_.revoke_all();
+    scratch_.revoke_all();
     for (const auto& after : std::exchange(afterwards_, {})) {
         after();
     }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "trap/lease.hpp"
+#include "trap/scratch_view.hpp"
 
 namespace vesper {
 
@@ -10,8 +10,8 @@ namespace vesper {
 // time; another that asks meanwhile is left to fault again.
 class Stepper {
 public:
-    Stepper(Lease::MakeView make_view, Rights& rights, uint16_t guest_view)
-        : lease_(std::move(make_view), rights), guest_view_(guest_view) {}
+    Stepper(ScratchView::MakeView make_view, Permissions& permissions, uint16_t guest_view)
+        : scratch_(std::move(make_view), permissions), guest_view_(guest_view) {}
 
     bool active() const { return vcpu_.has_value(); }
     bool stepping(const Event& event) const { return vcpu_ == event.vcpu; }
@@ -26,7 +26,7 @@ public:
     void settle(Event& event);
 
 private:
-    Lease lease_;
+    ScratchView scratch_;
     uint16_t guest_view_;
     std::optional<unsigned> vcpu_;
     bool extended_ = false;

@@ -20,7 +20,7 @@ int set_default_access(const Domain& domain, Access access) {
 }
 
 Access host_access(const Domain& domain, Gfn frame) {
-    return domain.journal().annex.contains(frame) ? Access::none : Access::rwx;
+    return domain.journal().reserved.contains(frame) ? Access::none : Access::rwx;
 }
 
 } // namespace
@@ -118,7 +118,7 @@ View& Altp2m::create_read_only(Reach reach) {
 }
 
 // Xen will not add a frame that it is logging to a view, which then takes that frame from the host.
-// Made read-only there, each is mended when the guest next uses it.
+// Made read-only there, each is repaired when the guest next uses it.
 void Altp2m::restrict_logged_ram(const View& view) {
     const bool logging = std::ranges::any_of(seldom_written, [&](Gfn frame) {
         return !view.read(frame) && read_access(domain_, 0, frame);
@@ -187,7 +187,7 @@ bool Altp2m::is_sound(Gfn frame, Access in_host) const {
     return in_host == host_access(domain_, frame) || (missing && in_host == Access::r);
 }
 
-Altp2m::Finding Altp2m::mend(Gfn frame) {
+Altp2m::Finding Altp2m::repair(Gfn frame) {
     const auto in_host = read_access(domain_, 0, frame);
     return !in_host || in_host == host_access(domain_, frame) || is_sound(frame, *in_host)
                ? Finding::sound

@@ -49,7 +49,7 @@ public:
         lost,  // Rights that we had set were gone, and are back.
     };
     // The quick check, which finds only that.
-    Finding mend(Gfn frame);
+    Finding repair(Gfn frame);
     bool is_reset(Gfn frame) const;
     // Also compares each view with what we set.
     Finding audit(Gfn frame);

@@ -24,9 +24,9 @@ void Unmap::operator()(Page* first) const {
 GuestMemory::GuestMemory(const Domain& domain) : domain_(domain) {
     const uint64_t id = domain.id();
     vmi_init_error_t error{};
-    domain.allow_extra_pages(domain.journal().annex.size());
+    domain.allow_extra_pages(domain.journal().reserved.size());
     const status_t status = vmi_init(&vmi_, VMI_XEN, &id, VMI_INIT_DOMAINID, nullptr, &error);
-    domain.allow_extra_pages(domain.journal().annex.size());
+    domain.allow_extra_pages(domain.journal().reserved.size());
     if (status != VMI_SUCCESS) {
         domain.restore_memory_limit();
         throw Error("guest {}: LibVMI failed with error {}; check that libxenstore.so is installed",
@@ -37,7 +37,7 @@ GuestMemory::GuestMemory(const Domain& domain) : domain_(domain) {
 GuestMemory::~GuestMemory() {
     cache_.clear();
     if (domain_.exists()) { // Otherwise LibVMI would print an error about that limit.
-        domain_.allow_extra_pages(domain_.journal().annex.size());
+        domain_.allow_extra_pages(domain_.journal().reserved.size());
         vmi_destroy(vmi_);
     }
     domain_.restore_memory_limit();

@@ -1,4 +1,4 @@
-// The only code that calls LibVMI or libxenctrl. This header is what the rest of the appliance sees
+// The only code that calls LibVMI or libxenctrl. This header is what the rest of vesperd sees
 // of a guest: its memory, its views and its events, with no type of Xen's.
 #pragma once
 

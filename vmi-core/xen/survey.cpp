@@ -13,20 +13,20 @@ namespace {
 
 // Xen reads one frame's rights to a call, so the calls go together, as a multicall.
 void read_missing(const Domain& domain, uint16_t view, Gfn first,
-                  std::span<std::optional<Access>> rights) {
+                  std::span<std::optional<Access>> permissions) {
     xencall_handle* handle = xc_interface_xcall_handle(domain.xc());
     const auto release = [handle](void* buffer) { xencall_free_buffer(handle, buffer); };
     const std::unique_ptr<void, decltype(release)> buffer(
-        xencall_alloc_buffer(handle, rights.size() *
+        xencall_alloc_buffer(handle, permissions.size() *
                                          (sizeof(multicall_entry_t) + sizeof(xen_hvm_altp2m_op))),
         release);
     domain.check(buffer ? 0 : -1, "make room to read its rights");
     auto* calls = static_cast<multicall_entry_t*>(buffer.get());
-    auto* questions = reinterpret_cast<xen_hvm_altp2m_op*>(calls + rights.size());
+    auto* questions = reinterpret_cast<xen_hvm_altp2m_op*>(calls + permissions.size());
 
     size_t count = 0;
-    for (size_t i = 0; i < rights.size(); i++) {
-        if (!rights[i]) {
+    for (size_t i = 0; i < permissions.size(); i++) {
+        if (!permissions[i]) {
             xen_hvm_altp2m_op& question = questions[i];
             question = {HVMOP_ALTP2M_INTERFACE_VERSION, HVMOP_altp2m_get_mem_access,
                         domid_t(domain.id())};
@@ -38,12 +38,12 @@ void read_missing(const Domain& domain, uint16_t view, Gfn first,
     domain.check(
         xencall2(handle, __HYPERVISOR_multicall, reinterpret_cast<uintptr_t>(calls), count),
         "read its frames' rights");
-    for (size_t i = 0; i < rights.size(); i++) {
-        if (!rights[i]) {
+    for (size_t i = 0; i < permissions.size(); i++) {
+        if (!permissions[i]) {
             errno = -int((calls++)->result);
             domain.check(errno == 0 || errno == ESRCH ? 0 : -1, "read a frame's rights");
             if (errno == 0) {
-                rights[i] = Access(questions[i].u.mem_access.access);
+                permissions[i] = Access(questions[i].u.mem_access.access);
             }
         }
     }
@@ -55,14 +55,15 @@ std::vector<std::optional<Access>> survey(const Domain& domain, uint16_t view, F
     // libxencall keeps buffers of one page for reuse, and maps each larger one afresh.
     constexpr size_t batch =
         page_size / (sizeof(multicall_entry_t) + sizeof(xen_hvm_altp2m_op)) - 1;
-    std::vector<std::optional<Access>> rights(frames.size());
-    for (size_t done = 0; done < rights.size(); done += batch) {
-        const auto part = std::span(rights).subspan(done, std::min(batch, rights.size() - done));
+    std::vector<std::optional<Access>> permissions(frames.size());
+    for (size_t done = 0; done < permissions.size(); done += batch) {
+        const auto part =
+            std::span(permissions).subspan(done, std::min(batch, permissions.size() - done));
         read_missing(domain, view, frames.begin + done, part);
         read_missing(domain, 0, frames.begin + done, part);
         domain.progress();
     }
-    return rights;
+    return permissions;
 }
 
 } // namespace vesper

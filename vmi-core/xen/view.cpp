@@ -37,7 +37,7 @@ XenView::XenView(const Domain& domain, Access base, std::function<void(Gfn)> res
 }
 
 XenView::Entry XenView::plain(Gfn frame) const {
-    return {domain_.journal().annex.contains(frame) ? Access::none : base_};
+    return {domain_.journal().reserved.contains(frame) ? Access::none : base_};
 }
 
 XenView::Entry XenView::wanted(Gfn frame) const {

@@ -1,5 +1,5 @@
-// The agent's ABI: the tables that the appliance writes for it, and the calls that it makes.
-// The appliance installs the agent from its own copy, so the two always agree on this file.
+// The agent's ABI: the tables that vesperd writes for it, and the calls that it makes.
+// vesperd installs the agent from its own copy, so the two always agree on this file.
 #ifndef VESPER_ABI_H
 #define VESPER_ABI_H
 
@@ -13,7 +13,7 @@
 // How the gate leaves.
 #define VESPER_EXIT_RETRY 0 // Back to the same instruction, with nothing changed.
 #define VESPER_EXIT_EDIT 1  // Back, with the edits in the vCPU's page.
-#define VESPER_EXIT_TRAP 2  // To the appliance, by a breakpoint.
+#define VESPER_EXIT_TRAP 2  // To vesperd, by a breakpoint.
 
 // Offsets that the gate needs. They are checked against the structures below.
 #define VESPER_CPU_GUEST_RSP 40
@@ -34,7 +34,7 @@
 
 // The start of the image. Offsets are from the gate's page, which comes first.
 struct vesper_image {
-    // Set by the appliance.
+    // Set by vesperd.
     uint64_t cpu_pages;
     uint64_t root;     // The agent's CR3.
     uint64_t no_flush; // Bit 63 if the guest uses PCIDs.
@@ -80,7 +80,7 @@ enum { VESPER_TRANSLATIONS = 32 };
 // One page for each vCPU: the CPU's #VE information, the agent's state, and its stack at the top.
 struct vesper_cpu {
     uint32_t reason;
-    uint32_t busy; // While this is set, faults go to the appliance and not to the agent.
+    uint32_t busy; // While this is set, faults go to vesperd and not to the agent.
     uint64_t qualification;
     uint64_t linear;
     uint64_t physical;
@@ -88,7 +88,7 @@ struct vesper_cpu {
 
     uint64_t guest_rsp;
     uint64_t guest_cr3;
-    // The frame of the table being written. If the appliance changes that table's rules
+    // The frame of the table being written. If vesperd changes that table's rules
     // meanwhile, it makes the write fault.
     uint64_t writing;
     struct {
@@ -122,7 +122,7 @@ static inline bool vesper_hook_selects(const struct vesper_hook_filter* hook, co
     return hook->mask == 0 || hook->indirect || (gpr[hook->gpr] & hook->mask) != 0;
 }
 
-// What the appliance knows about the instruction at one address.
+// What vesperd knows about the instruction at one address.
 struct vesper_site {
     uint64_t rip;
     uint8_t bytes[16];

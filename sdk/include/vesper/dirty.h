@@ -1,4 +1,4 @@
-// The one rule for which changes to a leaf go in a dirty log, for the agent and the appliance
+// The one rule for which changes to a leaf go in a dirty log, for the agent and vesperd
 // alike.
 #ifndef VESPER_DIRTY_H
 #define VESPER_DIRTY_H

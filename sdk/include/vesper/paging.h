@@ -17,7 +17,7 @@
     (VESPER_PRESENT | VESPER_WRITABLE | VESPER_USER | VESPER_LARGE | VESPER_FRAME |                \
      VESPER_NO_EXECUTE)
 
-// A mark is the appliance's word on one virtual page. Zero means unmarked.
+// A mark is vesperd's word on one virtual page. Zero means unmarked.
 #define VESPER_MARKED UINT64_C(0x1)
 #define VESPER_PUBLISHED UINT64_C(0x2) // The frame bits name a guarded frame that belongs here.
 #define VESPER_CODE UINT64_C(0x4)      // That frame may also be executable, if read-only.
@@ -49,7 +49,7 @@ static inline uint64_t vesper_leaf_address(uint64_t entry, unsigned level, uint6
     return (entry & VESPER_FRAME & ~within) | (address & within);
 }
 
-// Whether the appliance needs to know nothing of a leaf with this value.
+// Whether vesperd needs to know nothing of a leaf with this value.
 static inline bool vesper_leaf_is_plain(uint64_t entry, uint64_t mark) {
     if ((entry & VESPER_PRESENT) == 0) {
         return true;

@@ -1,5 +1,5 @@
 // A decoded instruction that writes within one page-table entry, and its effect.
-// The appliance decodes; it and the agent then carry it out through the same code.
+// vesperd decodes; it and the agent then carry it out through the same code.
 #ifndef VESPER_STORE_H
 #define VESPER_STORE_H
 

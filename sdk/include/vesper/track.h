@@ -1,4 +1,4 @@
-// A dirty log, as the guest's module, the agent and the appliance share it. The module is built
+// A dirty log, as the guest's module, the agent and vesperd share it. The module is built
 // apart from the other two, so none of this may change.
 //
 // A log is 2^order pages of the guest's RAM, as 64-bit words. A writer adds one to the head, and

@@ -13,7 +13,7 @@
 
 enum { RW = PROT_READ | PROT_WRITE, PAGES = 8, SIZE = PAGES * PAGE };
 
-struct tally* tally;
+struct results* results;
 int rounds;
 
 // What the reclaimer pushes out, for as long as anyone is writing.
@@ -23,7 +23,7 @@ static atomic_int writers;
 
 void expect(bool right, const char* what) {
     if (!right) {
-        tally->errors++;
+        results->errors++;
         warnx("%s", what);
     }
 }
@@ -157,7 +157,7 @@ static void* fork_and_exec(void* unused) {
         stamp(memory, PAGE, round);
         const pid_t child = fork();
         if (child == 0) {
-            tally->ran += try_payload(code);
+            results->ran += try_payload(code);
             expect(stamped(memory, PAGE, round), "a child saw its parent's later write");
             execl("/proc/self/exe", "standin", "races", "exit", NULL);
             _exit(SETUP_FAILED);
@@ -175,7 +175,7 @@ typedef void* (*worker)(void*);
 // If HOLD_AT names a FIFO, stays alive with all that it has mapped until that is written to.
 static void run_workers(const worker* workers, size_t count) {
     enum { MOST = 16 };
-    tally = (struct tally*)map(PAGE, RW, MAP_SHARED, -1);
+    results = (struct results*)map(PAGE, RW, MAP_SHARED, -1);
     rounds = atoi(arguments[0]);
     catch_faults();
     pthread_t threads[MOST];
@@ -185,7 +185,7 @@ static void run_workers(const worker* workers, size_t count) {
     for (size_t i = 0; i < count; i++) {
         MUST(pthread_join(threads[i], NULL) == 0);
     }
-    printf("ran %d\nerrors %d\n", tally->ran, tally->errors);
+    printf("ran %d\nerrors %d\n", results->ran, results->errors);
     wait_at("HOLD_AT");
 }
 

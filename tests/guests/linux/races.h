@@ -9,11 +9,11 @@
 enum { HUGE_PAGE = 512 * PAGE };
 
 // Shared with forked children.
-struct tally {
+struct results {
     atomic_int ran;    // Times that the payload ran from memory that is not a module's code.
     atomic_int errors; // Times that memory did not hold what was written, or a child failed.
 };
-extern struct tally* tally;
+extern struct results* results;
 extern int rounds;
 
 void expect(bool right, const char* what);

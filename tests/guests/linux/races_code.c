@@ -93,7 +93,7 @@ static void move_table(void) {
     MUST(mremap(source, HUGE_PAGE, HUGE_PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, slot) == slot);
 }
 
-// The frame may be on loan to another process.
+// Another process may be running the frame in the execute view.
 static void map_shared_code(void) {
     map_slot(PAGE, RX, MAP_SHARED | MAP_POPULATE, shared_code, 0);
 }
@@ -126,7 +126,7 @@ static void* jump(void* number) {
         }
         const bool early = try_payload(slot);
         pthread_barrier_wait(&finish);
-        tally->ran += try_payload(slot) || early;
+        results->ran += try_payload(slot) || early;
         pthread_barrier_wait(&finish);
     }
     return NULL;

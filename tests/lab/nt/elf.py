@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from elftools.elf.elffile import ELFFile
+
 ALLOCATED, EXECUTABLE, WRITABLE = 2, 4, 1
-SYMBOL_TABLE, NO_BITS = 2, 8
 PHYS32_ENTRY = 18
 
 
@@ -19,23 +20,18 @@ class Section:
 
 def read(path: Path) -> tuple[dict[str, Section], dict[str, int | None]]:
     """The sections that take up memory, and the symbols. An undefined one is None."""
-    data = path.read_bytes()
-    table, count, names = struct.unpack_from("<Q12xHH", data, 40)
-    headers = [struct.unpack_from("<IIQQQQI", data, table + 64 * i) for i in range(count)]
-
-    def text(strings: int, offset: int) -> str:
-        start = headers[strings][4] + offset
-        return data[start : data.index(0, start)].decode()
-
     sections: dict[str, Section] = {}
     symbols: dict[str, int | None] = {}
-    for name, kind, flags, address, offset, size, link in headers:
-        content = bytearray(size if kind == NO_BITS else data[offset : offset + size])
-        if flags & ALLOCATED and size:
-            sections[text(names, name)] = Section(address, flags, content)
-        elif kind == SYMBOL_TABLE:
-            for symbol, section, value in struct.iter_unpack("<I2xHQ8x", content[24:]):
-                symbols[text(link, symbol)] = value if section else None
+    with path.open("rb") as file:
+        for section in ELFFile(file).iter_sections():
+            if section["sh_flags"] & ALLOCATED and section["sh_size"]:
+                content = bytearray(section.data())
+                sections[section.name] = Section(section["sh_addr"], section["sh_flags"], content)
+            elif section["sh_type"] == "SHT_SYMTAB":
+                for symbol in section.iter_symbols():
+                    if symbol.name:
+                        defined = symbol["st_shndx"] != "SHN_UNDEF"
+                        symbols[symbol.name] = symbol["st_value"] if defined else None
     return sections, symbols
 
 

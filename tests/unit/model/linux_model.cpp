@@ -30,7 +30,7 @@ constexpr std::string_view functions = R"(
     entry_SYSCALL_64 finalize_exec wake_up_new_task exit_mmap mmap_region do_mprotect_pkey move_vma
     setattr_copy __access_remote_vm pin_user_pages_remote arch_ptrace compat_arch_ptrace
     get_user_pages get_user_pages_fast pin_user_pages pin_user_pages_fast send_sig sys_ni_syscall
-    load_script file_modified file_update_time kiocb_modified)";
+    load_script file_modified file_update_time kiocb_modified begin_new_exec)";
 
 constexpr std::string_view variables =
     "boot_cpu_data vmemmap_base init_task vdso_mapping __start_init_task __end_init_task "

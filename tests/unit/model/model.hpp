@@ -3,8 +3,8 @@
 #pragma once
 
 #include "fakes.hpp"
+#include "os/guest_os.hpp"
 #include "os/profile.hpp"
-#include "os/system.hpp"
 
 namespace vesper {
 

@@ -80,9 +80,9 @@ WindowsModel::WindowsModel(uint64_t frames)
     const nt::Layout& at = layout();
     write(direct(header), tiny_pe("ntkrnlmp.pdb"));
     memory[memory.slot(root, self_map, VESPER_ROOT_LEVEL)] = entry_to(root, VESPER_PRESENT);
-    const Va system = make(256);
-    set(system + at.process_root, address_of(root).value);
-    set(symbol(at.system_process), system);
+    const Va os = make(256);
+    set(os + at.process_root, address_of(root).value);
+    set(symbol(at.system_process), os);
     set(symbol(at.self_map), self_map);
     set(symbol(at.build_number), 19041);
     set(symbol(at.pfn_database), frames_);

@@ -2,8 +2,8 @@
 // that the guest has not looked up lately is unknown. All of this needs Layout::naming.
 #pragma once
 
+#include "os/guest_os.hpp"
 #include "os/linux/mounts.hpp"
-#include "os/system.hpp"
 
 namespace vesper::lnx {
 

@@ -27,7 +27,7 @@ struct CacheWalk {
     const Kernel& kernel;
     Interval<uint64_t> wanted;
     uint64_t vmemmap;
-    std::vector<System::FilePage> found;
+    std::vector<GuestOs::FilePage> found;
 
     // `entry` covers `indexes`, and is a folio that begins at `first` or a node of a lower shift.
     // NOLINTNEXTLINE(misc-no-recursion): the shift falls at each level.
@@ -122,8 +122,8 @@ bool is_ordinary_file(const Kernel& kernel, Va inode) {
            magic != HUGETLBFS_MAGIC && magic != RAMFS_MAGIC;
 }
 
-std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
-                                       Interval<uint64_t> pages) {
+std::vector<GuestOs::FilePage> resident(const Kernel& kernel, const File& file,
+                                        Interval<uint64_t> pages) {
     const Layout& at = kernel.layout;
     CacheWalk walk{kernel, pages, kernel.word(kernel.symbol(at.vmemmap_base)), {}};
     if (is_vdso(file)) {
@@ -149,21 +149,21 @@ std::optional<Gfn> frame_of_page(const Kernel& kernel, const File& file, uint64_
     return std::nullopt;
 }
 
-System::Ownership ownership(const Kernel& kernel, Gfn frame) {
+GuestOs::Ownership ownership(const Kernel& kernel, Gfn frame) {
     const Va page = page_struct(kernel, frame);
     if (!kernel.memory.find(page)) {
-        return System::Ownership::not_private; // A device's memory has no record.
+        return GuestOs::Ownership::not_private; // A device's memory has no record.
     }
     // The low bits of `mapping` are 1 for anonymous memory, and 3 once KSM has merged it.
     const Va head = head_of(kernel, page);
     const uint64_t kind = kernel.word(head + kernel.layout.page_mapping) % 4;
     if (kind % 2 == 0) {
-        return System::Ownership::not_private;
+        return GuestOs::Ownership::not_private;
     }
     // The count starts at -1, and a huge page keeps more of it elsewhere.
     const bool alone = kind == 1 && !has_flag(kernel, head, kernel.layout.flag_head) &&
                        kernel.memory.read<int32_t>(page + kernel.layout.page_mapcount) <= 0;
-    return alone ? System::Ownership::exclusive : System::Ownership::forked;
+    return alone ? GuestOs::Ownership::exclusive : GuestOs::Ownership::forked;
 }
 
 } // namespace vesper::lnx

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "os/guest_os.hpp"
 #include "os/linux/kernel.hpp"
-#include "os/system.hpp"
 
 namespace vesper::lnx {
 
@@ -21,10 +21,10 @@ bool is_vdso(const File& file);
 // False for devices, and for the memory that memfd, shm_open and System V dress up as files.
 bool is_ordinary_file(const Kernel& kernel, Va inode);
 
-// These are System's calls of the same names.
-std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
-                                       Interval<uint64_t> pages);
+// These are GuestOs's calls of the same names.
+std::vector<GuestOs::FilePage> resident(const Kernel& kernel, const File& file,
+                                        Interval<uint64_t> pages);
 std::optional<Gfn> frame_of_page(const Kernel& kernel, const File& file, uint64_t index);
-System::Ownership ownership(const Kernel& kernel, Gfn frame);
+GuestOs::Ownership ownership(const Kernel& kernel, Gfn frame);
 
 } // namespace vesper::lnx

@@ -57,6 +57,14 @@ public:
         uint64_t binprm_start = p->offset("linux_binprm", "buf");
     };
 
+    // For refusing an exec, at the last point where it can still fail.
+    struct Execs {
+        Profile* p;
+
+        uint64_t begin_new_exec = p->symbol("begin_new_exec");
+        uint64_t binprm_file = p->offset("linux_binprm", "file");
+    };
+
     // For telling a change of a file's time from a write.
     struct Times {
         Profile* p;
@@ -105,6 +113,7 @@ public:
     std::optional<Growth> growth = p->if_complete<Growth>();
     std::optional<Naming> naming = p->if_complete<Naming>();
     std::optional<Scripts> scripts = p->if_complete<Scripts>();
+    std::optional<Execs> execs = p->if_complete<Execs>();
     std::optional<Times> times = p->if_complete<Times>();
     uint64_t send_sig = p->symbol("send_sig");
     uint64_t return_error = p->symbol("sys_ni_syscall"); // A long, and does nothing else.

@@ -3,11 +3,11 @@
 #include <csignal>
 #include <sys/personality.h>
 
-#include "os/linux/door.hpp"
 #include "os/linux/exec.hpp"
 #include "os/linux/files.hpp"
 #include "os/linux/regions.hpp"
 #include "os/linux/tasks.hpp"
+#include "os/linux/ve_vector.hpp"
 
 namespace vesper::lnx {
 namespace {
@@ -16,8 +16,8 @@ constexpr uint64_t tif_sigpending = 1 << 2;
 
 } // namespace
 
-void Linux::install(Hooks& hooks, Activity& activity) {
-    probes_.emplace(kernel_, names_, hooks, activity);
+void Linux::install(Breakpoints& breakpoints, OsEvents& events) {
+    probes_.emplace(kernel_, names_, breakpoints, events);
 }
 
 void Linux::watch_pinning(bool watch) {
@@ -44,6 +44,10 @@ ProcessInfo Linux::describe(SpaceId space) const {
 ProcessInfo Linux::current(const Event& event) const {
     const Va task = current_task(kernel_, event);
     return lnx::describe(kernel_, names_, space_of(kernel_, task), task);
+}
+
+SpaceId Linux::current_space(const Event& event) const {
+    return space_of(kernel_, current_task(kernel_, event));
 }
 
 bool Linux::recall_start(ProcessInfo& process) const {
@@ -113,7 +117,7 @@ std::vector<std::string> Linux::paths_of(const Region& region) const {
                                 : names_.of_file(Va{region.name_handle}).paths;
 }
 
-std::vector<System::FilePage> Linux::resident(const File& file, Interval<uint64_t> pages) const {
+std::vector<GuestOs::FilePage> Linux::resident(const File& file, Interval<uint64_t> pages) const {
     return lnx::resident(kernel_, file, pages);
 }
 
@@ -121,7 +125,7 @@ std::optional<Gfn> Linux::frame_of_page(const File& file, uint64_t index) const 
     return lnx::frame_of_page(kernel_, file, index);
 }
 
-System::Ownership Linux::ownership(Gfn frame) const {
+GuestOs::Ownership Linux::ownership(Gfn frame) const {
     return lnx::ownership(kernel_, frame);
 }
 
@@ -129,9 +133,9 @@ GateSite Linux::gate_site(Va /*offered*/) const {
     return lnx::gate_site(kernel_);
 }
 
-std::unique_ptr<System::Door> Linux::open_door(const GateSite& site, const GateCode& gate,
-                                               Hooks& hooks) {
-    return std::make_unique<lnx::Door>(kernel_, hooks.journal(), site, gate);
+std::unique_ptr<GuestOs::VeVector>
+Linux::install_ve_vector(const GateSite& site, const GateCode& gate, Breakpoints& breakpoints) {
+    return std::make_unique<lnx::VeVector>(kernel_, breakpoints.journal(), site, gate);
 }
 
 } // namespace vesper::lnx

@@ -1,24 +1,25 @@
 #pragma once
 
+#include "os/guest_os.hpp"
 #include "os/linux/kernel.hpp"
 #include "os/linux/probes.hpp"
-#include "os/system.hpp"
 #include "trap/faults.hpp"
 
 namespace vesper::lnx {
 
-class Linux final : public System {
+class Linux final : public GuestOs {
 public:
     explicit Linux(Kernel kernel) : kernel_(std::move(kernel)) {}
 
-    void install(Hooks& hooks, Activity& activity) override;
+    void install(Breakpoints& breakpoints, OsEvents& events) override;
     void watch_pinning(bool watch) override;
-    void verify_hooks() const override {} // Linux's code stays where it is.
+    void verify_breakpoints() const override {} // Linux's code stays where it is.
     bool stop() override;
 
     std::vector<ProcessInfo> processes() const override;
     ProcessInfo describe(SpaceId space) const override;
     ProcessInfo current(const Event& event) const override;
+    SpaceId current_space(const Event& event) const override;
     bool recall_start(ProcessInfo& process) const override;
     std::vector<std::string> first_arguments(SpaceId space) const override;
     std::optional<PathLookup> look_up(const std::string& path) const override {
@@ -33,6 +34,13 @@ public:
     bool is_loading(const Event&, SpaceId, const File&, Va, Va, std::string_view) const override {
         return false;
     }
+    // Whether a uprobe may be placed at all is for `hooks` to say.
+    bool is_os_code(const Region& region, Va /*address*/, Gfn /*frame*/) const override {
+        return region.for_tracing;
+    }
+    bool is_c_library(std::string_view path) const override {
+        return path.substr(path.rfind('/') + 1).starts_with("libc.so.");
+    }
     Exception refusal_at(Va address) const override { return execution_refused(address); }
     void kill(Event* event, SpaceId space) override;
 
@@ -44,8 +52,8 @@ public:
 
     bool needs_driver() const override { return false; }
     GateSite gate_site(Va offered) const override;
-    std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate,
-                                    Hooks& hooks) override;
+    std::unique_ptr<VeVector> install_ve_vector(const GateSite& site, const GateCode& gate,
+                                                Breakpoints& breakpoints) override;
 
 private:
     std::vector<Va> threads_of(SpaceId space) const;

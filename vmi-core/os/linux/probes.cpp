@@ -55,8 +55,8 @@ Range pages_at(uint64_t start, uint64_t count) {
 
 } // namespace
 
-Probes::Probes(const Kernel& kernel, const Names& names, Hooks& hooks, Activity& activity)
-    : kernel_(kernel), names_(names), hooks_(hooks), activity_(activity) {
+Probes::Probes(const Kernel& kernel, const Names& names, Breakpoints& breakpoints, OsEvents& events)
+    : kernel_(kernel), names_(names), breakpoints_(breakpoints), events_(events) {
     const Layout& at = kernel.layout;
     add(at.finalize_exec, &Probes::on_exec);
     add(at.wake_up_new_task, &Probes::on_fork, if_protected);
@@ -86,6 +86,12 @@ Probes::Probes(const Kernel& kernel, const Names& names, Hooks& hooks, Activity&
         add(scripts->load_script, &Probes::on_script,
             by_field(0, scripts->binprm_start, script_bit, VESPER_ANY_SPACE));
     }
+    if (events.intercepts_exec()) {
+        if (!at.execs) {
+            throw Error("its profile lacks begin_new_exec; import the profile again");
+        }
+        add(at.execs->begin_new_exec, &Probes::on_begin_exec, if_protected);
+    }
     if (const auto& times = at.times) {
         for (const uint64_t symbol : times->note_write) {
             add(symbol, &Probes::on_file_write);
@@ -98,23 +104,23 @@ Probes::Probes(const Kernel& kernel, const Names& names, Hooks& hooks, Activity&
 
 void Probes::add(uint64_t symbol, Handler handler, std::optional<vesper_hook_filter> filter) {
     const Va address = kernel_.symbol(symbol);
-    hooks_.add(
+    breakpoints_.add(
         address, kernel_.memory.translate(address),
         [this, handler](Event& event) { (this->*handler)(event); }, filter);
 }
 
 void Probes::watch_pinning(bool watch) {
     for (const uint64_t symbol : kernel_.layout.pin_own_pages) {
-        hooks_.enable(kernel_.symbol(symbol), watch);
+        breakpoints_.enable(kernel_.symbol(symbol), watch);
     }
 }
 
 void Probes::watch_writes(bool watch) {
     const Layout::Times& times = kernel_.layout.times.value();
     for (const uint64_t symbol : times.note_write) {
-        hooks_.enable(kernel_.symbol(symbol), watch);
+        breakpoints_.enable(kernel_.symbol(symbol), watch);
     }
-    hooks_.enable(kernel_.symbol(times.note_request), watch);
+    breakpoints_.enable(kernel_.symbol(times.note_request), watch);
 }
 
 SpaceId Probes::caller(const Event& event) const {
@@ -137,6 +143,15 @@ void Probes::on_script(Event& event) {
     }
 }
 
+// begin_new_exec(bprm). For a script, the file is by now its interpreter.
+void Probes::on_begin_exec(Event& event) {
+    const SpaceId space = caller(event);
+    const Va file =
+        kernel_.pointer(Va{argument(event, 0)} + kernel_.layout.execs.value().binprm_file);
+    enforce(event, events_.executing(event, space, names_.of_file(file)), space,
+            Result::not_permitted);
+}
+
 // finalize_exec(bprm)
 void Probes::on_exec(Event& event) {
     const Va binprm{argument(event, 0)};
@@ -149,11 +164,11 @@ void Probes::on_exec(Event& event) {
         describe_exec(kernel_, names_, task, binprm,
                       script ? std::optional(script.mapped()) : std::nullopt, process);
     } catch (const GuestFault& fault) { // Its real paths still count.
-        activity_.started(process);
+        events_.started(process);
         throw GuestFault("{} (pid {}) cannot be identified by its links: {}", process.executable,
                          process.pid, fault.what());
     }
-    activity_.started(process);
+    events_.started(process);
 }
 
 // wake_up_new_task(task)
@@ -161,13 +176,13 @@ void Probes::on_fork(Event& event) {
     const Va task{argument(event, 0)};
     const SpaceId child = space_of(kernel_, task);
     if (const SpaceId parent = caller(event); child && child != parent) {
-        activity_.forked(parent, numbers_of(kernel_, child, task));
+        events_.forked(parent, numbers_of(kernel_, child, task));
     }
 }
 
 // exit_mmap(mm), which also follows an exec.
 void Probes::on_exit(Event& event) {
-    activity_.ended(SpaceId{argument(event, 0)});
+    events_.ended(SpaceId{argument(event, 0)});
 }
 
 // mmap_region(file, address, length, flags, page_offset, ...)
@@ -175,10 +190,11 @@ void Probes::on_mmap(Event& event) {
     const Range range = user_span(Va{argument(event, 1)}, argument(event, 2));
     const SpaceId space = caller(event);
     if (const uint64_t flags = argument(event, 3); (flags & vm_exec) != 0) {
-        activity_.may_execute(space, (flags & vm_grows_down) != 0 ? user_range : range);
+        events_.may_execute(space, (flags & vm_grows_down) != 0 ? user_range : range);
     }
-    activity_.mapping_code(space, make_region(kernel_, range, argument(event, 3),
-                                              Va{argument(event, 0)}, argument(event, 4)));
+    const Region region =
+        make_region(kernel_, range, argument(event, 3), Va{argument(event, 0)}, argument(event, 4));
+    enforce(event, events_.mapping_code(event, space, region), space, Result::not_permitted);
 }
 
 // do_mprotect_pkey(address, length, protection, key)
@@ -195,16 +211,16 @@ void Probes::on_mprotect(Event& event) {
     }
     const SpaceId space = caller(event);
     if ((argument(event, 2) & PROT_EXEC) != 0) {
-        activity_.may_execute(space, range);
-        activity_.making_executable(space, range);
+        events_.may_execute(space, range);
+        events_.making_executable(space, range);
     }
-    activity_.reprotecting(space, range, (argument(event, 2) & PROT_WRITE) != 0);
+    events_.reprotecting(space, range, (argument(event, 2) & PROT_WRITE) != 0);
 }
 
 // mprotect_fixup(tlb, vma, previous, start, end, flags). An executable stack may grow anywhere.
 void Probes::on_stack_protect(Event& event) {
     if ((argument(event, 5) & vm_exec) != 0) {
-        activity_.may_execute(caller(event), user_range);
+        events_.may_execute(caller(event), user_range);
     }
 }
 
@@ -214,19 +230,19 @@ void Probes::on_resize(Event& event) {
     const Range range = user_span(Va{argument(event, 0)}, argument(event, 2));
     const auto found = regions(kernel_, mm_of(space), page_range(range.begin));
     if (!found.empty() && found[0].executable) {
-        activity_.may_execute(space, range);
+        events_.may_execute(space, range);
     }
 }
 
 // _install_special_mapping(mm, address, length, flags, ...), for a new vDSO or a uprobe's page.
 void Probes::on_special_mapping(Event& event) {
-    activity_.may_execute(SpaceId{argument(event, 0)},
-                          user_span(Va{argument(event, 1)}, argument(event, 2)));
+    events_.may_execute(SpaceId{argument(event, 0)},
+                        user_span(Va{argument(event, 1)}, argument(event, 2)));
 }
 
 // personality(), which can make all that is readable executable.
 void Probes::on_personality(Event& event) {
-    activity_.may_execute(caller(event), user_range);
+    events_.may_execute(caller(event), user_range);
 }
 
 // move_vma(vma, address, length, new_length, new_address, ...). A page that leaves its marked
@@ -235,10 +251,10 @@ void Probes::on_personality(Event& event) {
 void Probes::on_mremap(Event& event) {
     const SpaceId target = caller(event);
     if ((kernel_.word(Va{argument(event, 0)} + kernel_.layout.vma_flags) & vm_exec) != 0) {
-        activity_.may_execute(target, user_span(Va{argument(event, 4)}, argument(event, 3)));
+        events_.may_execute(target, user_span(Va{argument(event, 4)}, argument(event, 3)));
     }
     const Range range = user_span(Va{argument(event, 1)}, argument(event, 2));
-    enforce(event, activity_.writing(event, target, range), target, Result::not_permitted);
+    enforce(event, events_.writing(event, target, range), target, Result::not_permitted);
 }
 
 // setattr_copy(namespace, inode, attributes), which comes after the permission checks. The inode
@@ -252,12 +268,12 @@ void Probes::on_setattr(Event& event) {
     }
     const File file = file_of_inode(kernel_, Va{argument(event, 1)});
     if (!times || (valid & attr_size) != 0) {
-        activity_.changing(file);
+        events_.changing(file);
         return;
     }
     const uint64_t modified = read_time(kernel_, attributes + times->attributes_mtime);
     const uint64_t now = read_time(kernel_, attributes + times->attributes_ctime);
-    if (activity_.retiming(file, modified, int64_t(modified - now) > 0)) {
+    if (events_.retiming(file, modified, int64_t(modified - now) > 0)) {
         watch_writes_until_ =
             std::max(watch_writes_until_,
                      kernel_.word(kernel_.symbol(times->jiffies)) +
@@ -280,7 +296,7 @@ void Probes::on_write_request(Event& event) {
 void Probes::note_write(Va file) {
     watch_writes(kernel_.word(kernel_.symbol(kernel_.layout.times.value().jiffies)) <=
                  watch_writes_until_);
-    activity_.changing(file_of_inode(kernel_, inode_of(kernel_, file)));
+    events_.changing(file_of_inode(kernel_, inode_of(kernel_, file)));
 }
 
 // __access_remote_vm(mm, address, buffer, length, flags), for /proc/PID/mem and ptrace. It returns
@@ -288,14 +304,14 @@ void Probes::note_write(Va file) {
 void Probes::on_remote_copy(Event& event) {
     const SpaceId target{argument(event, 0)};
     const Range range = user_span(Va{argument(event, 1)}, uint32_t(argument(event, 3)));
-    enforce(event, activity_.writing(event, target, range), target, Result::zero);
+    enforce(event, events_.writing(event, target, range), target, Result::zero);
 }
 
 // pin_user_pages_remote(mm, address, count, flags, ...), for process_vm_writev.
 void Probes::on_remote_pin(Event& event) {
     const SpaceId target{argument(event, 0)};
     const Range range = pages_at(argument(event, 1), argument(event, 2));
-    enforce(event, activity_.writing(event, target, range), target, Result::not_permitted);
+    enforce(event, events_.writing(event, target, range), target, Result::not_permitted);
 }
 
 // get_user_pages(address, count, flags, ...) and its kin, for O_DIRECT and io_uring.
@@ -303,7 +319,7 @@ void Probes::on_own_pin(Event& event) {
     if ((argument(event, 2) & foll_write) != 0) {
         const SpaceId target = caller(event);
         const Range range = pages_at(argument(event, 0), uint32_t(argument(event, 1)));
-        enforce(event, activity_.writing(event, target, range), target, Result::not_permitted);
+        enforce(event, events_.writing(event, target, range), target, Result::not_permitted);
     }
 }
 
@@ -327,7 +343,7 @@ void Probes::on_ptrace(Event& event) {
         return;
     }
     const SpaceId target = space_of(kernel_, Va{argument(event, 0)});
-    enforce(event, activity_.intruding(event, target, Act::Kind::set_registers), target,
+    enforce(event, events_.injecting(event, target, Operation::Kind::set_registers), target,
             Result::not_permitted);
 }
 

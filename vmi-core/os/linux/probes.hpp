@@ -1,7 +1,7 @@
 #pragma once
 
+#include "os/guest_os.hpp"
 #include "os/linux/names.hpp"
-#include "os/system.hpp"
 
 namespace vesper::lnx {
 
@@ -9,10 +9,10 @@ namespace vesper::lnx {
 // after the kernel has resolved and pinned its arguments, so no thread can change them under us.
 class Probes {
 public:
-    Probes(const Kernel& kernel, const Names& names, Hooks& hooks, Activity& activity);
+    Probes(const Kernel& kernel, const Names& names, Breakpoints& breakpoints, OsEvents& events);
 
     void watch_pinning(bool watch);
-    void stop() { hooks_.disable_all(); }
+    void stop() { breakpoints_.disable_all(); }
 
 private:
     using Handler = void (Probes::*)(Event&);
@@ -21,6 +21,7 @@ private:
     void watch_writes(bool watch);
 
     void on_script(Event& event);
+    void on_begin_exec(Event& event);
     void on_exec(Event& event);
     void on_fork(Event& event);
     void on_exit(Event& event);
@@ -47,8 +48,8 @@ private:
 
     const Kernel& kernel_;
     const Names& names_;
-    Hooks& hooks_;
-    Activity& activity_;
+    Breakpoints& breakpoints_;
+    OsEvents& events_;
     // Of execs that are under way, by their linux_binprm and the path that they were given.
     std::map<std::pair<Va, std::string>, FileNames> scripts_;
     uint64_t watch_writes_until_ = 0; // In jiffies.

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "trap/debts.hpp"
+#include "trap/pending_replies.hpp"
 
 namespace vesper::nt {
 namespace {
@@ -38,15 +38,15 @@ void Calls::return_by_landing(Event& event, std::optional<uint64_t> result) {
     for (size_t i = 0; i < frame.size(); i++) {
         kernel_.memory.word(below + i * sizeof(Va)) = frame[i];
     }
-    if (!incur(journal_, {.rip = landing_,
-                          .rsp = below.value + sizeof(Va),
-                          .next_rip = caller,
-                          .next_rsp = stack + sizeof(Va),
-                          .gpr = result ? uint64_t{rax} : Debt::no_gpr,
-                          .value = result.value_or(0)})) {
+    if (!record_reply(journal_, {.rip = landing_,
+                                 .rsp = below.value + sizeof(Va),
+                                 .next_rip = caller,
+                                 .next_rsp = stack + sizeof(Va),
+                                 .gpr = result ? uint64_t{rax} : PendingReply::no_gpr,
+                                 .value = result.value_or(0)})) {
         count_limit("followed_calls");
         throw GuestFault("more than the limit of {} kernel calls are being followed",
-                         journal_.debts.size());
+                         journal_.pending_replies.size());
     }
     stack = below.value;
 }
@@ -74,11 +74,11 @@ void Calls::await_return(Event& event) {
 // A real call of the landing's function has its stack aligned the other way, so is never taken for
 // one.
 bool Calls::land(Event& event) {
-    return pay(journal_, event);
+    return complete_reply(journal_, event);
 }
 
 bool Calls::idle() const {
-    return !in_debt(journal_);
+    return !has_pending_replies(journal_);
 }
 
 } // namespace vesper::nt

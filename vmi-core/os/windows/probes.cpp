@@ -19,14 +19,14 @@ constexpr uint32_t system_call_count = 0x2000; // Windows ignores the higher bit
 // Of processes that have not run yet: one creator's, and all.
 constexpr ptrdiff_t children_limit = 1024;
 constexpr size_t creators_limit = 16384;
-constexpr size_t doomed_limit = 65536;
+constexpr size_t pending_kill_limit = 65536;
 constexpr size_t ended_limit = 256;
 
 } // namespace
 
-Probes::Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity& activity)
-    : kernel_(kernel), paths_(paths), hooks_(hooks), activity_(activity),
-      calls_(kernel, hooks.journal(), kernel.symbol(kernel.layout.move_root)) {
+Probes::Probes(const Kernel& kernel, const Paths& paths, Breakpoints& breakpoints, OsEvents& events)
+    : kernel_(kernel), paths_(paths), breakpoints_(breakpoints), events_(events),
+      calls_(kernel, breakpoints.journal(), kernel.symbol(kernel.layout.move_root)) {
     const Layout& at = kernel.layout;
     add(at.insert_process, &Probes::on_insert_process);
     add(at.thread_startup, &Probes::on_thread_startup, false);
@@ -54,7 +54,7 @@ void Probes::add(uint64_t symbol, Handler handler, bool enabled) {
     const Va address = kernel_.symbol(symbol);
     hooked_[symbol] = kernel_.memory.find(address).value_or(Gpa{});
     verify();
-    hooks_.add(
+    breakpoints_.add(
         address, hooked_[symbol], [this, handler](Event& event) { (this->*handler)(event); },
         std::nullopt);
     enable(symbol, enabled);
@@ -73,7 +73,7 @@ void Probes::verify() const {
 }
 
 void Probes::enable(uint64_t symbol, bool enabled) {
-    hooks_.enable(kernel_.symbol(symbol), enabled && !stopped_);
+    breakpoints_.enable(kernel_.symbol(symbol), enabled && !stopped_);
 }
 
 void Probes::watch_pinning(bool watch) {
@@ -100,9 +100,14 @@ bool Probes::is_setting_up(const Event& event, SpaceId child) const {
 // path, so the path alone is not enough.
 bool Probes::is_part_of_windows(SpaceId source) const {
     const Layout& at = kernel_.layout;
-    return source == kernel_.read<SpaceId>(kernel_.symbol(at.lsa_process)) ||
-           (kernel_.bits(process_of(source), at.process_protected) != 0 &&
-            is_system_file(describe(kernel_, paths_, source).executable, R"(SYSTEM32\CSRSS.EXE)"));
+    try {
+        return source == kernel_.read<SpaceId>(kernel_.symbol(at.lsa_process)) ||
+               (kernel_.bits(process_of(source), at.process_protected) != 0 &&
+                is_system_file(describe(kernel_, paths_, source).executable,
+                               R"(SYSTEM32\CSRSS.EXE)"));
+    } catch (const GuestFault&) {
+        return false; // Its call is then judged like any other.
+    }
 }
 
 bool Probes::is_suspect(const Event& event, SpaceId target) const {
@@ -113,9 +118,9 @@ bool Probes::is_suspect(const Event& event, SpaceId target) const {
            !is_setting_up(event, target) && !is_part_of_windows(owner_of(kernel_, thread));
 }
 
-void Probes::check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint64_t failure) {
+void Probes::check_injection(Event& event, SpaceId target, Operation::Kind kind, uint64_t failure) {
     if (is_suspect(event, target)) {
-        enforce(event, activity_.intruding(event, target, kind), target, failure);
+        enforce(event, events_.injecting(event, target, kind), target, failure);
     }
 }
 
@@ -134,10 +139,10 @@ void Probes::enforce(Event& event, Action action, SpaceId target, uint64_t failu
 // The vCPU may be anywhere, holding any lock. So we see to it that the process's next step in user
 // mode is a page fault, and end it from there.
 void Probes::kill(Event* event, SpaceId space) {
-    if (doomed_.size() == doomed_limit) {
-        throw PastLimit("pending_kills", doomed_limit, "processes waiting to be ended");
+    if (pending_kills_.size() == pending_kill_limit) {
+        throw PastLimit("pending_kills", pending_kill_limit, "processes waiting to be ended");
     }
-    doomed_.insert(space);
+    pending_kills_.insert(space);
     enable(kernel_.layout.access_fault, true);
     const Va thread = event != nullptr ? current_thread(kernel_, *event) : Va{};
     if (!thread || owner_of(kernel_, thread) != space) {
@@ -153,26 +158,34 @@ void Probes::kill(Event* event, SpaceId space) {
 
 // MmAccessFault(code, address, mode, frame). A fault from user mode holds no locks.
 void Probes::on_access_fault(Event& event) {
-    if (uint8_t(calls_.argument(event, 2)) != user_mode || doomed_.empty()) {
+    if (uint8_t(calls_.argument(event, 2)) != user_mode || pending_kills_.empty()) {
         return;
     }
     Registers& cpu = event.registers;
-    if (doomed_.erase(owner_of(kernel_, current_thread(kernel_, event))) != 0) {
+    if (pending_kills_.erase(owner_of(kernel_, current_thread(kernel_, event))) != 0) {
         cpu.rip = kernel_.symbol(kernel_.layout.terminate_self);
         cpu.gpr[rcx] = current_process;
         cpu.gpr[rdx] = killed_status;
     } else { // The faulting instruction will simply fault again.
-        const SpaceId victim = doomed_.extract(doomed_.begin()).value();
+        const SpaceId victim = pending_kills_.extract(pending_kills_.begin()).value();
         calls_.call_then_return(event, kernel_.symbol(kernel_.layout.terminate_other), victim.value,
                                 killed_status, success);
     }
-    enable(kernel_.layout.access_fault, !doomed_.empty());
+    enable(kernel_.layout.access_fault, !pending_kills_.empty());
 }
 
 // PspInsertProcess(process, parent, ...). Nobody has a handle to it yet.
 void Probes::on_insert_process(Event& event) {
     const SpaceId space{calls_.argument(event, 0)};
     const SpaceId creator = owner_of(kernel_, current_thread(kernel_, event));
+    if (events_.intercepts_exec()) {
+        const FileNames program{{describe(kernel_, paths_, space).executable}};
+        if (const Action action = events_.executing(event, creator, program);
+            action >= Action::block) {
+            enforce(event, action, creator, access_denied);
+            return;
+        }
+    }
     std::erase(ended_, space);
     const bool room = creators_.size() < creators_limit &&
                       std::ranges::count(creators_, creator,
@@ -181,7 +194,7 @@ void Probes::on_insert_process(Event& event) {
         creators_[space] = creator;
         enable(kernel_.layout.thread_startup, true);
     }
-    activity_.started(describe(kernel_, paths_, space));
+    events_.started(describe(kernel_, paths_, space));
     if (!room) {
         count_limit("suspended_processes");
         const ProcessInfo process = describe(kernel_, paths_, creator);
@@ -196,7 +209,7 @@ void Probes::on_insert_process(Event& event) {
 void Probes::on_thread_startup(Event& event) {
     const SpaceId space = owner_of(kernel_, current_thread(kernel_, event));
     if (creators_.erase(space) != 0) {
-        activity_.roots_moved(); // A privileged process gives up its shadow root about now.
+        events_.roots_moved(); // A privileged process gives up its shadow root about now.
     }
     enable(kernel_.layout.thread_startup, !creators_.empty());
 }
@@ -209,13 +222,13 @@ void Probes::on_clean_address_space(Event& event) {
     std::erase_if(apc_callers_, [&](const auto& entry) { return entry.second.process == space; });
     apc_crowd_.erase(apc_crowd_.lower_bound({space, 0}),
                      apc_crowd_.upper_bound({space, UINT32_MAX}));
-    doomed_.erase(space);
-    enable(kernel_.layout.access_fault, !doomed_.empty());
+    pending_kills_.erase(space);
+    enable(kernel_.layout.access_fault, !pending_kills_.empty());
     ended_.push_back(space);
     if (ended_.size() > ended_limit) {
         ended_.pop_front();
     }
-    activity_.ended(space);
+    events_.ended(space);
 }
 
 // KiOutSwapProcesses(list)
@@ -225,13 +238,13 @@ void Probes::on_swap_out(Event& event) {
 
 // KiReadyOutSwappedThreads(...), once a process is back in memory.
 void Probes::on_swap_in(Event& /*event*/) {
-    activity_.roots_moved();
+    events_.roots_moved();
 }
 
 // KeSwapDirectoryTableBase(...). It is seldom called, so our own returns land here too.
 void Probes::on_move_root(Event& event) {
     if (calls_.land(event)) {
-        activity_.roots_moved();
+        events_.roots_moved();
     } else if (!stopped_) {
         calls_.await_return(event);
     }
@@ -241,9 +254,9 @@ void Probes::on_move_root(Event& event) {
 void Probes::on_protect(Event& event) {
     const Range bytes = user_span(kernel_.pointer(Va{calls_.argument(event, 2)}),
                                   kernel_.read<uint64_t>(Va{calls_.argument(event, 3)}));
-    activity_.reprotecting(SpaceId{calls_.argument(event, 1)},
-                           {page_of(bytes.begin), page_of(bytes.end + (page_size - 1))},
-                           (calls_.argument(event, 4) & writable_protections) != 0);
+    events_.reprotecting(SpaceId{calls_.argument(event, 1)},
+                         {page_of(bytes.begin), page_of(bytes.end + (page_size - 1))},
+                         (calls_.argument(event, 4) & writable_protections) != 0);
 }
 
 // MmCopyVirtualMemory(from_process, from, to_process, to, size, mode, &copied, ...). A read is a
@@ -252,20 +265,20 @@ void Probes::on_copy(Event& event) {
     const SpaceId target{calls_.argument(event, 2)};
     if (is_suspect(event, target)) {
         const Range range = user_span(Va{calls_.argument(event, 3)}, calls_.argument(event, 4));
-        enforce(event, activity_.writing(event, target, range), target, access_denied);
+        enforce(event, events_.writing(event, target, range), target, access_denied);
     }
 }
 
 // PspAllocateThread(process, ...)
 void Probes::on_allocate_thread(Event& event) {
-    check_intrusion(event, SpaceId{calls_.argument(event, 0)}, Act::Kind::start_thread,
+    check_injection(event, SpaceId{calls_.argument(event, 0)}, Operation::Kind::start_thread,
                     access_denied);
 }
 
 // PspSetContextThreadInternal(thread, ...) and PspWow64SetContextThread(thread, ...)
 void Probes::on_set_context(Event& event) {
-    check_intrusion(event, owner_of(kernel_, Va{calls_.argument(event, 0)}),
-                    Act::Kind::set_registers, access_denied);
+    check_injection(event, owner_of(kernel_, Va{calls_.argument(event, 0)}),
+                    Operation::Kind::set_registers, access_denied);
 }
 
 // NtQueueApcThreadEx(handle, ...). Only KeInsertQueueApc has the thread itself, but every I/O calls
@@ -299,8 +312,8 @@ void Probes::on_insert_apc(Event& event) {
     forget_apc_callers();
     enable(at.insert_apc, !apc_callers_.empty() || !apc_crowd_.empty());
     if (ours) {
-        check_intrusion(event, owner_of(kernel_, kernel_.pointer(apc + at.apc_thread)),
-                        Act::Kind::queue_apc, 0);
+        check_injection(event, owner_of(kernel_, kernel_.pointer(apc + at.apc_thread)),
+                        Operation::Kind::queue_apc, 0);
     }
 }
 
@@ -324,7 +337,7 @@ void Probes::on_map_call(Event& event) {
     const Va thread = current_thread(kernel_, event);
     if (kernel_.read<uint8_t>(thread + kernel_.layout.thread_mode) == user_mode) {
         map_calls_.insert(kernel_.read<uint32_t>(thread + kernel_.layout.thread_call));
-        hooks_.enable(event.registers.rip, false);
+        breakpoints_.enable(event.registers.rip, false);
     }
 }
 
@@ -333,15 +346,16 @@ void Probes::on_map_call(Event& event) {
 void Probes::on_map_data(Event& event) {
     const Va thread = current_thread(kernel_, event);
     if (map_calls_.contains(kernel_.read<uint32_t>(thread + kernel_.layout.thread_call))) {
-        check_intrusion(event, space_around(kernel_, thread), Act::Kind::map_section,
+        check_injection(event, space_around(kernel_, thread), Operation::Kind::map_section,
                         access_denied);
     }
 }
 
 void Probes::on_map_image(Event& event) {
-    activity_.mapping_code(space_around(kernel_, current_thread(kernel_, event)),
-                           {.range = user_range, .executable = true});
-    on_map_data(event);
+    const SpaceId space = space_around(kernel_, current_thread(kernel_, event));
+    const Action action =
+        events_.mapping_code(event, space, {.range = user_range, .executable = true});
+    action >= Action::block ? enforce(event, action, space, access_denied) : on_map_data(event);
 }
 
 // MiProbeAndLockPages(mdl, mode, operation), where operation 0 only reads. It returns nothing, and
@@ -357,7 +371,7 @@ void Probes::on_lock_pages(Event& event) {
         target != owner_of(kernel_, current_thread(kernel_, event))) {
         return;
     }
-    const Action action = activity_.writing(event, target, range);
+    const Action action = events_.writing(event, target, range);
     if (action >= Action::block) {
         kernel_.memory.word(mdl + at.mdl_start) = 0;
     }

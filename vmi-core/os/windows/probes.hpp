@@ -3,7 +3,7 @@
 #include <deque>
 #include <set>
 
-#include "os/system.hpp"
+#include "os/guest_os.hpp"
 #include "os/windows/calls.hpp"
 #include "os/windows/tasks.hpp"
 
@@ -13,7 +13,7 @@ namespace vesper::nt {
 // could swap after we had looked.
 class Probes {
 public:
-    Probes(const Kernel& kernel, const Paths& paths, Hooks& hooks, Activity& activity);
+    Probes(const Kernel& kernel, const Paths& paths, Breakpoints& breakpoints, OsEvents& events);
 
     void watch_pinning(bool watch);
     void verify() const;
@@ -52,7 +52,7 @@ private:
     // it.
     bool is_suspect(const Event& event, SpaceId target) const;
     bool is_part_of_windows(SpaceId source) const;
-    void check_intrusion(Event& event, SpaceId target, Act::Kind kind, uint64_t failure);
+    void check_injection(Event& event, SpaceId target, Operation::Kind kind, uint64_t failure);
     void enforce(Event& event, Action action, SpaceId target, uint64_t failure);
 
     struct ApcCaller {
@@ -62,13 +62,13 @@ private:
 
     const Kernel& kernel_;
     const Paths& paths_;
-    Hooks& hooks_;
-    Activity& activity_;
+    Breakpoints& breakpoints_;
+    OsEvents& events_;
     Calls calls_;
     std::map<uint64_t, Gpa> hooked_;
     std::set<uint32_t> map_calls_;
     std::map<SpaceId, SpaceId> creators_; // Of processes that have not run yet.
-    std::set<SpaceId> doomed_;
+    std::set<SpaceId> pending_kills_;
     std::deque<SpaceId> ended_; // The latest.
     std::map<Va, ApcCaller> apc_callers_;
     Va last_checked_;

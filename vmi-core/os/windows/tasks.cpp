@@ -1,7 +1,7 @@
 #include "os/windows/tasks.hpp"
 
 #include "base/error.hpp"
-#include "os/system.hpp"
+#include "os/guest_os.hpp"
 
 namespace vesper::nt {
 namespace {

@@ -93,9 +93,9 @@ std::vector<Region> regions(const Kernel& kernel, Va process, Range range) {
 
 // An image has one prototype PTE for each page, in an array. That is pageable too, but only while
 // none of its pages is in memory.
-std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
-                                       Interval<uint64_t> pages) {
-    std::vector<System::FilePage> found;
+std::vector<GuestOs::FilePage> resident(const Kernel& kernel, const File& file,
+                                        Interval<uint64_t> pages) {
+    std::vector<GuestOs::FilePage> found;
     const uint64_t end = std::min(pages.end, file.size / page_size);
     for (uint64_t index = pages.begin; index < end;) {
         const Va first = Va{file.serial} + index * sizeof(uint64_t);
@@ -117,12 +117,12 @@ std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
     return found;
 }
 
-System::Ownership ownership(const Kernel& kernel, Gfn frame) {
+GuestOs::Ownership ownership(const Kernel& kernel, Gfn frame) {
     // A device's memory has no record.
     const Va record = record_of(kernel, frame);
     const bool shared =
         !kernel.memory.find(record) || kernel.bits(record, kernel.layout.pfn_prototype) != 0;
-    return shared ? System::Ownership::not_private : System::Ownership::exclusive;
+    return shared ? GuestOs::Ownership::not_private : GuestOs::Ownership::exclusive;
 }
 
 bool is_being_read(const Kernel& kernel, Gfn frame) {

@@ -1,16 +1,16 @@
 // A process's regions, from its tree of VADs, and the frames of the images among them.
 #pragma once
 
-#include "os/system.hpp"
+#include "os/guest_os.hpp"
 #include "os/windows/kernel.hpp"
 
 namespace vesper::nt {
 
 // These are System's calls of the same names. A file's handle is its image section's control area.
 std::vector<Region> regions(const Kernel& kernel, Va process, Range range);
-std::vector<System::FilePage> resident(const Kernel& kernel, const File& file,
-                                       Interval<uint64_t> pages);
-System::Ownership ownership(const Kernel& kernel, Gfn frame);
+std::vector<GuestOs::FilePage> resident(const Kernel& kernel, const File& file,
+                                        Interval<uint64_t> pages);
+GuestOs::Ownership ownership(const Kernel& kernel, Gfn frame);
 
 // A frame is in transition from the start of its read, and is then relocated in place.
 bool is_being_read(const Kernel& kernel, Gfn frame);

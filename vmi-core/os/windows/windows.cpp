@@ -1,14 +1,15 @@
 #include "os/windows/windows.hpp"
 
 #include "base/error.hpp"
-#include "os/windows/door.hpp"
+#include "base/text.hpp"
 #include "os/windows/loader.hpp"
 #include "os/windows/vads.hpp"
+#include "os/windows/ve_vector.hpp"
 
 namespace vesper::nt {
 
-void Windows::install(Hooks& hooks, Activity& activity) {
-    probes_.emplace(kernel_, paths_, hooks, activity);
+void Windows::install(Breakpoints& breakpoints, OsEvents& events) {
+    probes_.emplace(kernel_, paths_, breakpoints, events);
 }
 
 std::vector<ProcessInfo> Windows::processes() const {
@@ -31,7 +32,24 @@ ProcessInfo Windows::describe(SpaceId space) const {
 }
 
 ProcessInfo Windows::current(const Event& event) const {
-    return describe(owner_of(kernel_, current_thread(kernel_, event)));
+    return describe(current_space(event));
+}
+
+SpaceId Windows::current_space(const Event& event) const {
+    return owner_of(kernel_, current_thread(kernel_, event));
+}
+
+// Windows adds a shared page of its own to the end of an image, for Control Flow Guard.
+bool Windows::is_os_code(const Region& region, Va address, Gfn frame) const {
+    return region.backing != Region::Backing::anonymous && region.file.laid_out &&
+           region.offset_of(address) >= region.file.size &&
+           ownership(frame) == Ownership::not_private;
+}
+
+bool Windows::is_c_library(std::string_view path) const {
+    const std::string name = upper_case(path.substr(path.find_last_of("/\\") + 1));
+    return std::ranges::any_of(std::array{"NTDLL.DLL", "UCRTBASE.DLL", "MSVCR", "VCRUNTIME"},
+                               [&](const char* start) { return name.starts_with(start); });
 }
 
 // A stack is one VAD, whatever is done to the protection of its pages.
@@ -79,7 +97,7 @@ std::vector<std::string> Windows::paths_of(const Region& region) const {
     }
 }
 
-std::vector<System::FilePage> Windows::resident(const File& file, Interval<uint64_t> pages) const {
+std::vector<GuestOs::FilePage> Windows::resident(const File& file, Interval<uint64_t> pages) const {
     return nt::resident(kernel_, file, pages);
 }
 
@@ -89,7 +107,7 @@ std::optional<Gfn> Windows::frame_of_page(const File& file, uint64_t index) cons
                                                                    : std::optional(pages[0].frame);
 }
 
-System::Ownership Windows::ownership(Gfn frame) const {
+GuestOs::Ownership Windows::ownership(Gfn frame) const {
     return nt::ownership(kernel_, frame);
 }
 
@@ -97,9 +115,9 @@ GateSite Windows::gate_site(Va offered) const {
     return nt::gate_site(kernel_, offered);
 }
 
-std::unique_ptr<System::Door> Windows::open_door(const GateSite& site, const GateCode& gate,
-                                                 Hooks& hooks) {
-    return std::make_unique<nt::Door>(kernel_, hooks, site, gate);
+std::unique_ptr<GuestOs::VeVector>
+Windows::install_ve_vector(const GateSite& site, const GateCode& gate, Breakpoints& breakpoints) {
+    return std::make_unique<nt::VeVector>(kernel_, breakpoints, site, gate);
 }
 
 } // namespace vesper::nt

@@ -1,23 +1,24 @@
 #pragma once
 
-#include "os/system.hpp"
+#include "os/guest_os.hpp"
 #include "os/windows/probes.hpp"
 #include "trap/faults.hpp"
 
 namespace vesper::nt {
 
-class Windows final : public System {
+class Windows final : public GuestOs {
 public:
     explicit Windows(Kernel kernel) : kernel_(std::move(kernel)) {}
 
-    void install(Hooks& hooks, Activity& activity) override;
+    void install(Breakpoints& breakpoints, OsEvents& events) override;
     void watch_pinning(bool watch) override { probes_.value().watch_pinning(watch); }
-    void verify_hooks() const override { probes_.value().verify(); }
+    void verify_breakpoints() const override { probes_.value().verify(); }
     bool stop() override { return probes_.value().stop(); }
 
     std::vector<ProcessInfo> processes() const override;
     ProcessInfo describe(SpaceId space) const override;
     ProcessInfo current(const Event& event) const override;
+    SpaceId current_space(const Event& event) const override;
     // Windows records the path that each process's file really has, and runs no script as a
     // program.
     bool recall_start(ProcessInfo& /*process*/) const override { return true; }
@@ -31,6 +32,8 @@ public:
     bool is_stack(const Event& event, SpaceId space, Va address) const override;
     bool is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
                     std::string_view writer) const override;
+    bool is_os_code(const Region& region, Va address, Gfn frame) const override;
+    bool is_c_library(std::string_view path) const override;
     // Given a page fault, Windows would look at the entry, find nothing wrong, and try again.
     Exception refusal_at(Va /*address*/) const override { return general_protection; }
     void kill(Event* event, SpaceId space) override { probes_.value().kill(event, space); }
@@ -43,8 +46,8 @@ public:
 
     bool needs_driver() const override { return true; }
     GateSite gate_site(Va offered) const override;
-    std::unique_ptr<Door> open_door(const GateSite& site, const GateCode& gate,
-                                    Hooks& hooks) override;
+    std::unique_ptr<VeVector> install_ve_vector(const GateSite& site, const GateCode& gate,
+                                                Breakpoints& breakpoints) override;
 
 private:
     Kernel kernel_;

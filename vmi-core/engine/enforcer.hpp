@@ -1,0 +1,44 @@
+#pragma once
+
+#include <utility>
+
+#include "os/guest_os.hpp"
+#include "policy/judge.hpp"
+#include "report/alerts.hpp"
+#include "report/status.hpp"
+
+namespace vesper {
+
+// Applies exceptions to verdicts, raises their alerts, and carries out kills.
+class Enforcer {
+public:
+    Enforcer(GuestOs& os, AlertLog& alerts, GuestName guest)
+        : os_(os), alerts_(alerts), guest_(std::move(guest)) {}
+
+    // The caller carries the action out.
+    Action decide(const App& app, const ProcessInfo& process, const Operation& operation);
+    // The same for a rule about the whole guest, where there is no process to kill.
+    Action decide(const Rule& rule, const Operation& operation);
+    // As decide(), except that a kill is carried out by finish().
+    Action enforce(const App& app, const ProcessInfo& process, const Operation& operation);
+    // `event` is the one being answered, if there is one.
+    void finish(Event* event);
+
+    void report_degraded(Cause cause, std::string_view reason) {
+        alerts_.raise_degraded(guest_, cause, reason);
+    }
+    // Sums up the audited operations that have had no alert of their own.
+    void write_summaries() { alerts_.write_summaries(guest_); }
+    void rename(std::string name) { guest_.name = std::move(name); }
+    // Since this was last called.
+    Hits take_hits() { return std::exchange(hits_, {}); }
+
+private:
+    GuestOs& os_;
+    AlertLog& alerts_;
+    GuestName guest_;
+    std::vector<ProcessInfo> pending_kills_;
+    Hits hits_;
+};
+
+} // namespace vesper

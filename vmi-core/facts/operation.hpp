@@ -1,0 +1,125 @@
+// The things that a guest does and a protection judges.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include "facts/facts.hpp"
+
+namespace vesper {
+
+// What an operation touches.
+enum class Memory {
+    module_code,
+    import_table,
+    private_memory,
+    stack,
+    shared_memory,
+    file,           // Not code, in a file that others can change.
+    rewritten_code, // Module code whose file was written.
+    registers,
+    any,
+};
+
+enum class Action { allow, audit, block, kill }; // From mildest to harshest.
+
+// An address, and what is known to be there.
+struct Location {
+    Va address;
+    std::string module; // Empty if the address is in none.
+    uint64_t offset = 0;
+    std::vector<std::string> other_paths; // Of that module's file.
+    // Each name of the export at or before it or, in an import table, of the import.
+    std::vector<std::string> symbols;
+    uint64_t symbol_offset = 0;
+    std::string code; // The first bytes there, if they are code.
+    bool wide = true; // Whether that is 64-bit code.
+};
+
+// The bytes that an inline hook needs.
+constexpr uint64_t hook_size = 16;
+
+// Something that a protection may object to.
+struct Operation {
+    // Each has a row in `operation_kinds`. Their order means nothing.
+    enum class Kind {
+        execute,
+        write,         // Through the process's own address space.
+        write_file,    // To the file behind a module.
+        replace_page,  // Other content has appeared at a guarded address.
+        write_remote,  // By another process.
+        set_registers, // By another process.
+        start_thread,  // By another process.
+        queue_apc,     // By another process.
+        map_section,   // By another process.
+        exec,          // The process starts a program.
+        load_image,    // The process maps a file's code.
+    };
+
+    Kind kind = Kind::execute;
+    Memory memory = Memory::private_memory;
+    Location target;
+    uint64_t size = 0;   // Of a write. Zero if it is not known.
+    uint64_t count = 0;  // If not zero, it stands for this many operations, which `size` takes in.
+    bool spills = false; // It also writes outside that module, or that kind of memory.
+    std::optional<ProcessInfo> source;
+    bool by_parent = false;
+    Location instruction;
+    Location caller; // Only if the instruction is in a helper that modules share, such as memcpy.
+    // Only for a change that may be older than our watch: the modules that could have made it.
+    std::optional<std::vector<std::string>> candidate_modules;
+    std::optional<uint64_t> unread; // The part of the module's file that would name the target.
+    bool can_be_dropped = true;
+
+    const Location& writer() const { return caller.module.empty() ? instruction : caller; }
+};
+
+struct OperationKind {
+    Operation::Kind kind;
+    std::string_view name;   // In policies and alerts.
+    std::string_view phrase; // Comes before the memory in an alert's message.
+    bool has_target;         // It touches an address that an exception can name.
+    bool has_size;           // The number of bytes that it writes can be known.
+};
+
+constexpr auto operation_kinds = std::to_array<OperationKind>({
+    {Operation::Kind::execute, "execute", "execution of", true, false},
+    {Operation::Kind::write, "write", "a write to", true, true},
+    {Operation::Kind::write_file, "write_file", "a write to the file behind", true, false},
+    {Operation::Kind::replace_page, "replace_page", "a change to", true, true},
+    {Operation::Kind::write_remote, "write_remote", "a write to", true, true},
+    {Operation::Kind::set_registers, "set_registers", "a change to", false, false},
+    {Operation::Kind::start_thread, "start_thread", "a thread started in", false, false},
+    {Operation::Kind::queue_apc, "queue_apc", "an APC queued in", false, false},
+    {Operation::Kind::map_section, "map_section", "a section mapped into", false, false},
+    {Operation::Kind::exec, "exec", "a program started in", true, false},
+    {Operation::Kind::load_image, "load_image", "a file loaded as", true, false},
+});
+
+constexpr const OperationKind& row_of(Operation::Kind kind) {
+    return operation_kinds.at(size_t(
+        std::ranges::find(operation_kinds, kind, &OperationKind::kind) - operation_kinds.begin()));
+}
+
+// As policies and alerts spell them.
+template <size_t count>
+using Names = std::array<std::string_view, count>;
+constexpr Names<4> action_names = {"allow", "audit", "block", "kill"};
+constexpr Names<4> outcome_names = {"allowed", "audited", "blocked", "killed"};
+constexpr Names<9> memory_names = {"module_code",    "import_table",  "private_memory",
+                                   "stack",          "shared_memory", "file",
+                                   "rewritten_code", "registers",     "any"};
+
+constexpr std::string_view name_of(Action action) {
+    return action_names.at(size_t(action));
+}
+constexpr std::string_view name_of(Operation::Kind kind) {
+    return row_of(kind).name;
+}
+constexpr std::string_view name_of(Memory memory) {
+    return memory_names.at(size_t(memory));
+}
+
+} // namespace vesper

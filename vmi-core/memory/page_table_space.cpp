@@ -1,0 +1,168 @@
+// Which tables of one address space are watched, and its marks.
+#include "memory/page_table_monitor.hpp"
+#include "memory/virtual_memory.hpp"
+
+namespace vesper {
+namespace {
+
+Va table_base(Va address, unsigned level) {
+    return address - address.value % (entry_span(level) * VESPER_ENTRIES);
+}
+
+} // namespace
+
+PageTableMonitor::Space::~Space() {
+    roots_.clear();
+    std::erase_if(page_tables_.revisits_,
+                  [&](const auto& revisit) { return revisit.first == this; });
+}
+
+void PageTableMonitor::Space::watch(Gfn root) {
+    if (auto table = page_tables_.acquire(*this, root, VESPER_ROOT_LEVEL, Va{0})) {
+        roots_.push_back(std::move(table));
+    }
+}
+
+// The agent is stopped from filling an entry alone before we look at what it holds.
+void PageTableMonitor::Space::cover(Range range) {
+    const Range added = coverage_.add(range);
+    if (added.empty() || roots_.empty()) {
+        return;
+    }
+    for (const auto& root : roots_) {
+        page_tables_.guard_above(*root, added);
+    }
+    revisit(added);
+}
+
+void PageTableMonitor::Space::set_table_observer(PageTableObserver* table_observer) {
+    table_observer_ = table_observer;
+    for (const auto& root : roots_) {
+        prune(*root);
+    }
+    for (const auto& [place, tables] : tables_) {
+        for (const Table* table : tables) {
+            page_tables_.guard(table->frame);
+        }
+    }
+    if (table_observer != nullptr && quota_ && quota_->degraded()) {
+        table_observer->give_up(); // Some of its tables may not be watched.
+    } else if (table_observer != nullptr && !coverage_.is_whole()) {
+        revisit(user_range);
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the page tables.
+void PageTableMonitor::Space::prune(Table& table) {
+    std::erase_if(table.children,
+                  [this](const auto& child) { return !watches(child.second->range()); });
+    for (const auto& [index, child] : table.children) {
+        if (table_observer_ == nullptr &&
+            std::exchange(child->for_observer, false)) { // Code has come under it.
+            page_tables_.observed_tables_--;
+            child->reservation = admit(child->frame);
+        }
+        prune(*child);
+    }
+}
+
+bool PageTableMonitor::Space::admit_for_observer(Gfn table) const {
+    return !page_tables_.watches(table) &&
+           (!quota_ || (page_tables_.observed_tables_ < quota_->limits().tracked_tables &&
+                        quota_->has_slack()));
+}
+
+void PageTableMonitor::Space::fail_observer() const {
+    if (table_observer_ != nullptr) {
+        table_observer_->give_up();
+    }
+}
+
+const Marks* PageTableMonitor::Space::marks_for(Va base) const {
+    const auto found = marks_.find(base);
+    return found == marks_.end() ? nullptr : &found->second;
+}
+
+size_t PageTableMonitor::Space::unmarked_tables(Range range) const {
+    size_t count = 0;
+    for (Va base = table_base(range.begin, 1); base < range.end; base += entry_span(2)) {
+        count += marks_.contains(base) ? 0 : 1;
+    }
+    return count;
+}
+
+// One more use of a frame. A store to the frame is followed in each of them.
+Reservation PageTableMonitor::Space::admit(Gfn table) const {
+    const auto known = page_tables_.frames_.find(table);
+    if (quota_ && known != page_tables_.frames_.end() &&
+        known->second.uses.size() >= quota_->limits().table_uses) {
+        quota_->pass("table_uses", quota_->limits().table_uses, "uses of one page table",
+                     "one guest", quota_->limits()[Resource::tables].loss);
+        return {};
+    }
+    Reservation reservation(quota_, Resource::tables);
+    return reservation.grow(1) ? std::move(reservation) : Reservation{};
+}
+
+// Null if we cannot read it. If it is not RAM, nor can the CPU.
+const uint64_t* PageTableMonitor::Space::entries_of(Gfn table) const {
+    try {
+        return reinterpret_cast<const uint64_t*>(page_tables_.memory_.find(table));
+    } catch (const PastLimit& limit) {
+        if (quota_) {
+            quota_->pass(limit);
+        }
+        return nullptr;
+    }
+}
+
+bool PageTableMonitor::Space::mark(Va first, std::span<const uint64_t> marks) {
+    bool any = false;
+    if (!marks.empty() && marks[0] != 0) {
+        cover({first, first + marks.size() * page_size});
+    }
+    while (!marks.empty()) {
+        const Va base = table_base(first, 1);
+        const unsigned index = vesper_entry_index(first.value, 1);
+        const auto part = marks.first(std::min<size_t>(marks.size(), VESPER_ENTRIES - index));
+        Marks& page = marks_[base];
+        const bool changed = !std::equal(part.begin(), part.end(), &page[index]);
+        std::ranges::copy(part, &page[index]);
+        if (part[0] == 0 && page == Marks{}) {
+            marks_.erase(base);
+        }
+        if (const auto tables = tables_.find({base, 1}); changed && tables != tables_.end()) {
+            for (const Table* table : tables->second) {
+                const Frame& state = page_tables_.frames_.at(table->frame);
+                if (!state.filtered || !page_tables_.filter_->amend(table->frame, index, part)) {
+                    page_tables_.guard(table->frame);
+                }
+            }
+        }
+        first += part.size() * page_size;
+        marks = marks.subspan(part.size());
+        any = any || changed;
+    }
+    return any;
+}
+
+void PageTableMonitor::Space::revisit(Range range) {
+    page_tables_.revisits_.emplace_back(this, range);
+}
+
+std::set<PageTableMonitor::Location> PageTableMonitor::Space::places() const {
+    std::set<Location> all;
+    for (const auto& [key, tables] : tables_) {
+        for (const Table* table : tables) {
+            all.insert({table->frame, table->level, table->base});
+        }
+    }
+    return all;
+}
+
+uint64_t PageTableMonitor::Space::mark_at(Va page) const {
+    const Marks* marks = marks_for(table_base(page, 1));
+    return marks != nullptr ? (*marks)[vesper_entry_index(page.value, 1)] : 0;
+}
+
+} // namespace vesper

@@ -89,3 +89,20 @@ def test_they_agree_on_each_change_to_a_policy_with_every_key(tmp_path):
             assert VALIDATOR.is_valid(policy) == (done.returncode == 0), (change, done.stderr)
             verdicts.append(done.returncode)
     assert set(verdicts) == {0, 1}
+
+
+def test_a_policy_from_release_0_3_means_the_same():
+    done = vesper("policy", "check", "--json", ROOT / "tests/stored/policy-0.3.0.yaml")
+    policy = json.loads(done.stdout)
+    keys = ("name", "exploit", "injection", "hooks", "jit", "track")
+    assert [policy["apps"][0][key] for key in keys] == [
+        "ledger",
+        "kill",
+        "block",
+        "audit",
+        "deny",
+        False,
+    ]
+    assert "firefox" in [app["name"] for app in policy["apps"]]
+    exception = next(one for one in policy["exceptions"] if one["reason"] == "SEC-412")
+    assert (exception["protection"], exception["expires"]) == ("hooks", "2027-06-30")

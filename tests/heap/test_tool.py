@@ -1,12 +1,15 @@
 """vesper-checkpoint, on chains that are written here from the description of version 1."""
 
+import hashlib
 import os
 import random
+import shutil
 import struct
 
 import pytest
 
 from heap.helpers import rebuilt, tool
+from lab.host import ROOT
 
 REGION = (7, 0x10000, 8192, 4)
 NAME = "000000010000-4.bin"
@@ -158,3 +161,12 @@ def test_it_overwrites_nothing_and_explains_mistakes(chain):
         result = tool(*words)
         assert result.returncode == status
         assert said in result.stderr
+
+
+def test_a_chain_that_release_0_3_wrote_is_rebuilt(tmp_path):
+    """The digest is of the heap as its process copied it, at the second checkpoint."""
+    chain = shutil.copytree(ROOT / "tests/stored/checkpoints-0.3.0", tmp_path / "chain")
+    assert tool("verify", chain).returncode == 0
+    assert {name: hashlib.sha256(data).hexdigest() for name, data in rebuilt(chain).items()} == {
+        "7f5cd3b75000-4.bin": "79c3f229b775fbab03acc9d5ffccfadf132b0989317f346475c6ec516e4fa066"
+    }

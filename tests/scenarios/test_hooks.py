@@ -148,7 +148,7 @@ def test_a_uprobe_works_where_hooks_are_allowed(guest):
     for folder, verdicts in (("patchable", set()), ("audit", {("hooks", "audited")})):
         script = f"""
             cd /sys/kernel/tracing; [ -e trace ] || {{ mount -t tracefs none .; cd $PWD; }}
-            for kind in p r; do echo $kind:$kind /work/{folder}/standin:0x{offset}; done > uprobe_events
+            for k in p r; do echo $k:$k /work/{folder}/standin:0x{offset}; done > uprobe_events
             echo 1 > events/uprobes/enable; /work/{folder}/standin ordinary use-vdso
             grep -c standin- trace; echo 0 > events/uprobes/enable; : > uprobe_events; : > trace
         """

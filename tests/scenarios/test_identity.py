@@ -188,7 +188,8 @@ def test_a_process_keeps_its_app_across_restarts_whatever_becomes_of_its_file(ma
     with protected(machine, True, POLICY) as guest:
         start_waiting(machine, [*commands, "bin/plain"])
         machine.guest.check(
-            f"cd /id; printf cf > /tmp/wait-6; mv v1/server other; umount -l volume; sleep 1; {SWAP_OUT}"
+            "cd /id; printf cf > /tmp/wait-6; mv v1/server other; umount -l volume\n"
+            f"sleep 1; {SWAP_OUT}"
         )
         machine.dom0.check(
             "sleep 1; kill -KILL $(pidof vesperd-worker)\n"

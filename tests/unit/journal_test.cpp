@@ -41,6 +41,20 @@ std::vector<uint64_t> version_1() {
     return words;
 }
 
+// It was left with a paused guest, an open ring, a patch and one pending reply.
+TEST_F(Stored, OneThatRelease03WroteOpens) {
+    std::filesystem::copy_file(VESPER_STORED "/journal-0.3.0", path);
+    JournalFile file(folder, uuid, 7);
+    const Journal& journal = file.journal();
+    EXPECT_EQ(journal.pause, Journal::Pause::ours);
+    EXPECT_EQ(journal.ring, Journal::Ring::open);
+    EXPECT_EQ(journal.reserved, (Frames{Gfn{0x180000}, Gfn{0x180040}}));
+    EXPECT_TRUE(has_pending_replies(journal));
+    EXPECT_EQ(journal.pending_replies[0].next_rip, Va{0x3000});
+    EXPECT_EQ(journal.patches[0].address, Gpa{0x5000});
+    EXPECT_EQ(journal.gate_hooks.back().frame, Gfn{6});
+}
+
 TEST_F(Stored, Version1OpensWhole) {
     store(version_1());
     JournalFile file(folder, uuid, 7);

@@ -27,7 +27,10 @@ unit_tests = executable(
   'fence_test.cpp', 'hostile_test.cpp', 'limits_test.cpp',
   'journal_test.cpp', 'exception_test.cpp', 'diagnosis_test.cpp', 'track_test.cpp',
   'router_test.cpp', 'protection_test.cpp',
-  cpp_args: '-DVESPER_TWIN_DLL="@0@"'.format(meson.project_build_root() / 'tests/guests/windows/twin1.dll'),
+  cpp_args: [
+    '-DVESPER_TWIN_DLL="@0@"'.format(meson.project_build_root() / 'tests/guests/windows/twin1.dll'),
+    '-DVESPER_STORED="@0@"'.format(meson.project_source_root() / 'tests/stored'),
+  ],
   cpp_pch: test_pch,
   dependencies: [rigs, dependency('gtest', main: true)],
   override_options: ['optimization=0', 'unity=on', 'unity_size=9'],

@@ -72,7 +72,7 @@ bool recall_script(const Kernel& kernel, const Names& names, Va task, const std:
 } // namespace
 
 void describe_exec(const Kernel& kernel, const Names& names, Va task, Va binprm,
-                   std::optional<FileNames> script, ProcessInfo& process) {
+                   const std::optional<FileNames>& script, ProcessInfo& process) {
     const Layout& at = kernel.layout;
     const Va given = kernel.pointer(binprm + at.binprm_filename);
     const Va loaded = at.naming ? kernel.pointer(binprm + at.naming->binprm_interpreter) : given;

@@ -8,7 +8,7 @@ namespace vesper::lnx {
 // Adds that to the description of a task which is finishing an exec, and which has `started_as`.
 // `script` is the file that the kernel found to be a script, if we saw it do so.
 void describe_exec(const Kernel& kernel, const Names& names, Va task, Va binprm,
-                   std::optional<FileNames> script, ProcessInfo& process);
+                   const std::optional<FileNames>& script, ProcessInfo& process);
 
 // These are System's calls of the same names.
 bool recall_start(const Kernel& kernel, const Names& names, ProcessInfo& process);

@@ -4,9 +4,23 @@ import pytest
 
 from lab import packages
 
+# The parts of --soak, by the starts of their files' names. "modes" has all other files.
+PARTS = {
+    "fuzz": ("test_fuzz",),
+    "packages": ("test_host_packages", "test_failures", "test_appliance"),
+    "commands": ("test_commands",),
+    "cycles": ("test_stopping", "test_driver_cycles"),
+    "races": ("test_concurrency", "test_agent_cpus", "test_isolation"),
+    "windows": ("test_windows", "test_nt_guest"),
+    "guests": ("test_desktop", "test_fleet"),
+    "bench": ("test_bench",),
+    "modes": ("",),
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the long version of each test")
+    parser.addoption("--part", choices=PARTS, help="with --soak: only what it adds to this part")
 
 
 @pytest.fixture(scope="session")
@@ -20,11 +34,22 @@ def dist():
     return packages.build()
 
 
+def pytest_configure(config):
+    if config.getoption("--part") and not config.getoption("--soak"):
+        raise pytest.UsageError("--part needs --soak")
+
+
+def is_wanted(item, config):
+    long = item.get_closest_marker("long") is not None
+    if not (part := config.getoption("--part")):
+        return config.getoption("--soak") or not long
+    own = next(name for name, files in PARTS.items() if item.path.name.startswith(files))
+    return own == part and (long or "soak" in item.fixturenames)
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--soak"):
-        long = [item for item in items if item.get_closest_marker("long")]
-        config.hook.pytest_deselected(items=long)
-        items[:] = [item for item in items if item not in long]
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item, config)])
+    items[:] = [item for item in items if is_wanted(item, config)]
 
 
 @pytest.hookimpl(wrapper=True)

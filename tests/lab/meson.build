@@ -13,6 +13,7 @@ lab_tools = [
     'xen-version', 'xen_version.c', name_prefix: '', c_args: '-D__XEN_TOOLS__',
   ),
   shared_module(
-    'fuse', 'fuse.cpp', name_prefix: '', include_directories: include_directories('../../vmi-core'),
+    'crash_points', 'crash_points.cpp', name_prefix: '',
+    include_directories: include_directories('../../vmi-core'),
   ),
 ]

@@ -14,7 +14,8 @@ from lab.nt import kit
 from scenarios.harness import long
 from scenarios.loaded import loaded
 
-ANY, STORE_HALF_DONE, IN_DEBT, PAUSED, RING_CHANGING = range(1, 6)  # As in tests/lab/fuse.cpp.
+# As in tests/lab/crash_points.cpp.
+ANY, STORE_HALF_DONE, REPLY_PENDING, PAUSED, RING_CHANGING = range(1, 6)
 SEED = 20
 # Without and with --soak. The smaller a guest, the quicker it is to attach to.
 CYCLES = {"linux": (1, 70), "windows": (2, 124), "smp": (0, 6)}
@@ -33,9 +34,9 @@ def on(*kinds):
 def warmed(guest):
     guest.lab.dom0.put(
         {
-            "/lib/fuse.so": BUILD / "tests/lab/fuse.so",
+            "/lib/crash_points.so": BUILD / "tests/lab/crash_points.so",
             "/usr/bin/vesper": BUILD / "vmi-core/vesper",
-            "/tmp/fuse": bytes(64),
+            "/tmp/crash-points": bytes(64),
         }
     )
     # The first monitor of any kind takes the page that Xen had set aside for its ring, and the
@@ -80,14 +81,14 @@ class Run:
 
     def __init__(self, guest, agent, options=""):
         self.guest, self.dom0 = guest, guest.lab.dom0
-        command = f"env LD_PRELOAD=/lib/fuse.so {guest.command} {options}"
+        command = f"env LD_PRELOAD=/lib/crash_points.so {guest.command} {options}"
         self.vesperd = daemon.Daemon(guest.lab, guest.policy.encode(), agent, command)
         self.restarts = 0
         self.gaps = []
 
-    def light(self, *fuses):
-        words = b"".join(struct.pack("<2Q", *fuse) for fuse in fuses).ljust(64, b"\0")
-        self.dom0.check("dd of=/tmp/fuse bs=64 conv=notrunc 2> /dev/null", words)
+    def crash_at(self, *points):
+        words = b"".join(struct.pack("<2Q", *point) for point in points).ljust(64, b"\0")
+        self.dom0.check("dd of=/tmp/crash-points bs=64 conv=notrunc 2> /dev/null", words)
 
     def resumes(self, endings, script=""):
         """After the script, that many workers end, and then the next protects. Returns why."""
@@ -164,7 +165,7 @@ def test_attaching_and_detaching_again_and_again(machine, soak, request):
 def random_ending(run, chance):
     """Returns how many workers it killed."""
     delay = f"sleep {chance.uniform(0, 0.2):.3f}; "
-    # Each later fuse catches a successor while it recovers or attaches.
+    # Each later crash point catches a successor while it recovers or attaches.
     later = [
         chance.choice([(ANY, chance.randrange(1500)), (RING_CHANGING, chance.randrange(24))])
         for _ in range(chance.randrange(3))
@@ -174,13 +175,13 @@ def random_ending(run, chance):
             run.resumes(1, f"{delay}kill -KILL {WORKER}")
             return 1
         case 1:  # While it detaches.
-            run.light(
+            run.crash_at(
                 (RING_CHANGING, 0) if chance.randrange(3) == 0 else (PAUSED, chance.randrange(40)),
                 *later,
             )
             run.resumes(1 + len(later), f"{delay}kill -TERM {WORKER} || true")
         case _:
-            run.light((ANY, chance.randrange(400)), *later)
+            run.crash_at((ANY, chance.randrange(400)), *later)
             run.resumes(1 + len(later))
     return 1 + len(later)
 
@@ -204,7 +205,7 @@ def test_a_worker_killed_at_any_moment_is_replaced(machine, agent, soak, request
         # Were the store simply run again, the kernel would lose the entry that it took out.
         if agent:
             run.await_agent()
-        run.light((STORE_HALF_DONE, 0))
+        run.crash_at((STORE_HALF_DONE, 0))
         assert run.resumes(1) == "its worker ended with SIGKILL"
         assert "finishing a store that was left half done" in run.log()
         kills, footprint = 1, run.footprint()
@@ -258,14 +259,14 @@ def test_a_kernel_call_that_was_being_followed_returns_without_us(machine):
     machine.start_load()
     run = Run(machine, False)
     pid = guest.start(f"{kit.standin('block')} exploit private --wait 60000")
-    run.light((IN_DEBT, 0))
+    run.crash_at((REPLY_PENDING, 0))
     guest.move_roots(pid)
     run.resumes(1)
     guest.kill(pid)
     guest.wait(pid)
 
     # To kill, the attacker's call is made to end the victim first, and must still fail.
-    run.light((IN_DEBT, 1))
+    run.crash_at((REPLY_PENDING, 1))
     attack = f"{kit.standin('free')} injection remote-thread {kit.standin('kill')}"
     assert guest.run(attack).text.splitlines() == ["no effect", "call failed", "victim killed"]
     run.resumes(1)

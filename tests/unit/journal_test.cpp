@@ -43,7 +43,7 @@ std::vector<uint64_t> version_1() {
 
 // It was left with a paused guest, an open ring, a patch and one pending reply.
 TEST_F(Stored, OneThatRelease03WroteOpens) {
-    std::filesystem::copy_file(VESPER_STORED "/journal-0.3.0", path);
+    std::filesystem::copy_file(VESPER_STORED_FILES "/journal-0.3.0", path);
     JournalFile file(folder, uuid, 7);
     const Journal& journal = file.journal();
     EXPECT_EQ(journal.pause, Journal::Pause::ours);

@@ -29,7 +29,7 @@ unit_tests = executable(
   'router_test.cpp', 'protection_test.cpp',
   cpp_args: [
     '-DVESPER_TWIN_DLL="@0@"'.format(meson.project_build_root() / 'tests/guests/windows/twin1.dll'),
-    '-DVESPER_STORED="@0@"'.format(meson.project_source_root() / 'tests/stored'),
+    '-DVESPER_STORED_FILES="@0@"'.format(meson.project_source_root() / 'tests/stored'),
   ],
   cpp_pch: test_pch,
   dependencies: [rigs, dependency('gtest', main: true)],

@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
 using Phase = WorkerStatus::Phase;
 
 constexpr auto beat_interval = 250ms;
-constexpr auto audit_interval = 1s;
+constexpr auto tick_interval = 1s;
 constexpr auto boot_patience = 3min;
 constexpr auto lock_patience = 3s;
 // Far above what the limits on a guest add up to. Past it, the worker detaches and is replaced.
@@ -171,11 +171,11 @@ Phase Worker::serve(Session& session) {
     note_protected();
     worker_status_.phase = Phase::protecting;
     link_.send(Link::Kind::wake);
-    for (auto next_audit = Clock::now() + audit_interval;; note_protected()) {
+    for (auto next_tick = Clock::now() + tick_interval;; note_protected()) {
         if (const auto end = wait(&session)) {
             return *end;
         }
-        if (worker_status_.protected_at.load() >= next_audit) {
+        if (worker_status_.protected_at.load() >= next_tick) {
             if (!domain_.running()) {
                 return Phase::guest_stopped;
             }
@@ -183,7 +183,7 @@ Phase Worker::serve(Session& session) {
             alerts_.tick(name_);
             notice_expiry(session);
             publish(session);
-            next_audit = Clock::now() + audit_interval;
+            next_tick = Clock::now() + tick_interval;
         }
     }
 }

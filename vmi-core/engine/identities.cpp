@@ -34,10 +34,9 @@ void Identities::inherit(ProcessInfo& process) const {
         process.started_as = before->started_as;
     }
     // A program that starts itself again may have no other way to say which it is.
-    const std::string& path = process.started_as;
     for (const ProcessInfo* origin : {before, store_.latest(process.parent)}) {
         if (origin != nullptr && origin->program.file == process.program.file &&
-            (path.starts_with("/proc/") || path.starts_with("/dev/fd/"))) {
+            os_.names_open_file(process.started_as)) {
             process.program.add(origin->program);
             process.program.add_alias(origin->executable);
         }

@@ -120,8 +120,7 @@ void PolicyPaths::add_aliases(ProcessInfo& process) const {
 }
 
 // Any path that the guest has never looked up could be a link to any file, and a policy for a fleet
-// has many that are simply not installed. So this goes by how links are used. Packages have hard
-// links of their own, which stay in /usr.
+// has many that are simply not installed. So this goes by how links are used.
 std::optional<std::string> PolicyPaths::may_name(const std::string& path,
                                                  const FileNames& names) const {
     for (const Entry& entry : entries_) {
@@ -133,7 +132,7 @@ std::optional<std::string> PolicyPaths::may_name(const std::string& path,
         const bool unknown = lookup.outcome == Outcome::unknown;
         const bool by_hard_link =
             names.has_unseen_links && lookup.volume == names.volume &&
-            (path.starts_with("/usr/")
+            (os_.is_packaged(path)
                  ? unknown && is_version_of(lookup.path, path)
                  : unknown || (entry.is_folder && lookup.outcome == Outcome::found));
         if (by_hard_link || (unknown && !entry.is_folder && is_version_of(path, lookup.path))) {

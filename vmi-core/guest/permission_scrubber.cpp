@@ -46,7 +46,7 @@ void PermissionScrubber::tick() {
         pace_ = std::min(unchecked_.size() / ticks_per_pass + 1, fastest_pace);
     }
     for (size_t done = 0; done < pace_ && !unchecked_.empty(); done++) {
-        record(unchecked_.back(), altp2m_.audit(unchecked_.back()));
+        record(unchecked_.back(), altp2m_.scrub(unchecked_.back()));
         unchecked_.pop_back();
     }
     // Frames that we were not guarding lost nothing, and may keep coming for a long time.

@@ -80,7 +80,7 @@ void PageTableMonitor::guard(Gfn frame) {
     } else {
         using enum Permissions::Faults;
         state.filtered = filtered;
-        state.restriction = permissions_.deny(frame, Access::w, filtered ? to_agent : to_appliance);
+        state.restriction = permissions_.deny(frame, Access::w, filtered ? to_agent : to_vesperd);
     }
 }
 

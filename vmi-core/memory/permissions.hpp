@@ -19,7 +19,7 @@ class Permissions {
 public:
     explicit Permissions(View& view) : view_(view) {}
 
-    enum class Faults { to_appliance, to_agent };
+    enum class Faults { to_vesperd, to_agent };
 
     class Restriction {
     public:
@@ -38,10 +38,10 @@ public:
         Permissions* permissions_ = nullptr;
         Gfn frame_;
         Access denied_ = Access::none;
-        Faults faults_ = Faults::to_appliance;
+        Faults faults_ = Faults::to_vesperd;
     };
 
-    [[nodiscard]] Restriction deny(Gfn frame, Access denied, Faults faults = Faults::to_appliance);
+    [[nodiscard]] Restriction deny(Gfn frame, Access denied, Faults faults = Faults::to_vesperd);
     Access allowed(Gfn frame) const;
 
     void tighten() { apply(false); }

@@ -90,6 +90,10 @@ public:
     virtual std::vector<std::string> first_arguments(SpaceId space) const = 0;
     // Nothing, on a system that knows each file by one path.
     virtual std::optional<PathLookup> look_up(const std::string& path) const = 0;
+    // Whether a path leads to a file that the caller has open or is running, and not to a place.
+    virtual bool names_open_file(std::string_view path) const = 0;
+    // Whether a path is one that the system's packages own. Their hard links stay among those.
+    virtual bool is_packaged(std::string_view path) const = 0;
     // Whether the profile lacks what it takes to find a file's names.
     virtual bool needs_newer_profile() const = 0;
     virtual std::vector<Gfn> roots(SpaceId space) const = 0;

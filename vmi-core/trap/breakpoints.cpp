@@ -21,11 +21,11 @@ size_t Breakpoints::nop_at(Gpa physical) const {
 
 void Breakpoints::add(Va address, Gpa physical, Handler handler,
                       std::optional<vesper_hook_filter> filter) {
-    Hook& hook = breakpoints_[address];
-    hook.physical = physical;
-    hook.handler = std::move(handler);
+    Breakpoint& breakpoint = breakpoints_[address];
+    breakpoint.physical = physical;
+    breakpoint.handler = std::move(handler);
     if (filter) {
-        hook.filter = *filter;
+        breakpoint.filter = *filter;
         // The agent runs no guest instructions, so it can only pass over one that does nothing.
         const size_t nop = nop_at(physical);
         auto& listed = services_.journal.gate_hooks;
@@ -34,7 +34,7 @@ void Breakpoints::add(Va address, Gpa physical, Handler handler,
             services_.offload(address + enter_gate.size(), nop - enter_gate.size(), *filter)) {
             slot->frame = frame_of(physical);
             note(slot->after_entry, address + enter_gate.size());
-            hook.offloaded_nop = nop;
+            breakpoint.offloaded_nop = nop;
         }
     }
     shadow(frame_of(physical));
@@ -71,8 +71,9 @@ void Breakpoints::remove_overlay(Gpa physical) {
     overlays_.erase(physical);
     const auto in_frame = [&](Gpa address) { return frame_of(address) == frame; };
     if (std::ranges::any_of(overlays_, [&](const auto& other) { return in_frame(other.first); }) ||
-        std::ranges::any_of(breakpoints_,
-                            [&](const auto& hook) { return in_frame(hook.second.physical); })) {
+        std::ranges::any_of(breakpoints_, [&](const auto& breakpoint) {
+            return in_frame(breakpoint.second.physical);
+        })) {
         refresh(frame);
     } else if (const auto shadow = shadows_.extract(frame)) {
         services_.guest_view.restore(frame);
@@ -81,22 +82,22 @@ void Breakpoints::remove_overlay(Gpa physical) {
 }
 
 void Breakpoints::enable(Va address, bool enabled) {
-    Hook& hook = breakpoints_.at(address);
-    if (std::exchange(hook.enabled, enabled) != enabled) {
-        refresh(frame_of(hook.physical));
+    Breakpoint& breakpoint = breakpoints_.at(address);
+    if (std::exchange(breakpoint.enabled, enabled) != enabled) {
+        refresh(frame_of(breakpoint.physical));
     }
 }
 
 void Breakpoints::disable_all() {
-    for (const auto& [address, hook] : breakpoints_) {
+    for (const auto& [address, breakpoint] : breakpoints_) {
         enable(address, false);
     }
 }
 
 void Breakpoints::avoid_gate() {
-    for (auto& [address, hook] : breakpoints_) {
-        if (std::exchange(hook.offloaded_nop, 0) != 0) {
-            refresh(frame_of(hook.physical));
+    for (auto& [address, breakpoint] : breakpoints_) {
+        if (std::exchange(breakpoint.offloaded_nop, 0) != 0) {
+            refresh(frame_of(breakpoint.physical));
         }
     }
 }
@@ -110,18 +111,19 @@ void Breakpoints::refresh(Gfn frame) {
             std::ranges::copy(bytes, &wanted.at(physical.value % page_size));
         }
     }
-    for (auto& [address, hook] : breakpoints_) {
-        if (frame_of(hook.physical) != frame) {
+    for (auto& [address, breakpoint] : breakpoints_) {
+        if (frame_of(breakpoint.physical) != frame) {
             continue;
         }
-        hook.nop = nop_at(hook.physical);
-        if (hook.nop != hook.offloaded_nop) { // The guest has patched it, for tracing perhaps.
-            hook.offloaded_nop = 0;
+        breakpoint.nop = nop_at(breakpoint.physical);
+        // The guest may have patched it, for tracing perhaps.
+        if (breakpoint.nop != breakpoint.offloaded_nop) {
+            breakpoint.offloaded_nop = 0;
         }
-        uint8_t* place = &wanted.at(hook.physical.value % page_size);
-        if (hook.enabled && hook.offloaded_nop != 0) {
+        uint8_t* place = &wanted.at(breakpoint.physical.value % page_size);
+        if (breakpoint.enabled && breakpoint.offloaded_nop != 0) {
             std::ranges::copy(enter_gate, place);
-        } else if (hook.enabled) {
+        } else if (breakpoint.enabled) {
             *place = int3;
         }
     }
@@ -139,20 +141,21 @@ bool Breakpoints::handle_breakpoint(Event& event) {
     if (event.user_mode || found == breakpoints_.end() || services_.stepper.stepping(event)) {
         return false;
     }
-    const Hook& hook = found->second;
-    if (hook.nop == 0 && !services_.stepper.available(event)) {
-        return true; // It will hit the hook again. The handler must run only once.
+    const Breakpoint& breakpoint = found->second;
+    if (breakpoint.nop == 0 && !services_.stepper.available(event)) {
+        return true; // It will hit the breakpoint again. The handler must run only once.
     }
     const auto carry_on = [&] {
-        if (hook.nop != 0) {
-            event.registers.rip += hook.nop;
+        if (breakpoint.nop != 0) {
+            event.registers.rip += breakpoint.nop;
         } else {
-            services_.stepper.step(event, frame_of(hook.physical), Access::x);
+            services_.stepper.step(event, frame_of(breakpoint.physical), Access::x);
         }
     };
     try {
-        if (hook.enabled && vesper_hook_selects(&hook.filter, event.registers.gpr.data())) {
-            hook.handler(event);
+        if (breakpoint.enabled &&
+            vesper_hook_selects(&breakpoint.filter, event.registers.gpr.data())) {
+            breakpoint.handler(event);
         }
     } catch (...) {
         if (event.registers.rip == address) {

@@ -11,8 +11,8 @@
 
 namespace vesper {
 
-// Breakpoints in the guest's kernel. The CPU executes a patched copy of each hooked frame, while
-// reads and writes go to the original, which is never changed.
+// Breakpoints in the guest's kernel. The CPU executes a patched copy of each frame that has one,
+// while reads and writes go to the original, which is never changed.
 class Breakpoints {
 public:
     struct Copy {
@@ -25,21 +25,22 @@ public:
         Permissions& permissions;
         Stepper& stepper;
         std::function<Copy()> allocate;
-        // Asks the agent to filter a hook, as AgentTables::add_hook.
+        // Asks the agent to filter a breakpoint, as AgentTables::add_hook.
         std::function<bool(Va, uint8_t, vesper_hook_filter)> offload;
         Journal& journal;
     };
     explicit Breakpoints(Services services) : services_(std::move(services)) {}
 
-    // Runs before the instruction at the hook. If it moves RIP, that instruction does not run.
+    // Runs before the instruction at the breakpoint. If it moves RIP, that instruction does not
+    // run.
     using Handler = std::function<void(Event&)>;
 
     // A filter only saves exits: the handler must cope with any call that it would have stopped.
-    // A hook with one must be added while the guest is paused.
+    // A breakpoint with one must be added while the guest is paused.
     void add(Va address, Gpa physical, Handler handler, std::optional<vesper_hook_filter> filter);
     void enable(Va address, bool enabled);
     void disable_all();
-    // Makes a breakpoint of each hook that enters the gate. The guest must be paused.
+    // Makes an INT3 of each breakpoint that enters the gate. The guest must be paused.
     void avoid_gate();
 
     // Has the CPU execute other bytes here, within one frame. The guest must be paused for both.
@@ -49,12 +50,12 @@ public:
     Journal& journal() const { return services_.journal; }
     bool shadows(Gfn frame) const { return shadows_.contains(frame); }
 
-    // Each returns false if the event has nothing to do with a hook.
+    // Each returns false if the event has nothing to do with a breakpoint.
     bool handle_breakpoint(Event& event);
     bool handle_access(Event& event);
 
 private:
-    struct Hook {
+    struct Breakpoint {
         Gpa physical;
         Handler handler;
         vesper_hook_filter filter{};
@@ -72,7 +73,7 @@ private:
     void shadow(Gfn frame);
 
     Services services_;
-    std::map<Va, Hook> breakpoints_;
+    std::map<Va, Breakpoint> breakpoints_;
     std::map<Gpa, std::vector<uint8_t>> overlays_;
     std::map<Gfn, Shadow> shadows_;
     std::vector<Copy> spare_copies_;

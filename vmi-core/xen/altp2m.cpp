@@ -198,7 +198,7 @@ bool Altp2m::is_reset(Gfn frame) const {
     return read_access(domain_, 0, frame) == Access::r;
 }
 
-Altp2m::Finding Altp2m::audit(Gfn frame) {
+Altp2m::Finding Altp2m::scrub(Gfn frame) {
     const auto in_host = read_access(domain_, 0, frame);
     return !in_host || is_sound(frame, *in_host) ? Finding::sound : rewrite(frame);
 }

@@ -52,7 +52,7 @@ public:
     Finding repair(Gfn frame);
     bool is_reset(Gfn frame) const;
     // Also compares each view with what we set.
-    Finding audit(Gfn frame);
+    Finding scrub(Gfn frame);
     // Those that have rights or content of their own in some view.
     std::vector<Gfn> altered_frames() const;
     // Xen empties a view if the guest drops a frame that the view shows in another's place.

@@ -25,6 +25,10 @@ public:
     std::optional<PathLookup> look_up(const std::string& path) const override {
         return names_.look_up(path);
     }
+    bool names_open_file(std::string_view path) const override {
+        return path.starts_with("/proc/") || path.starts_with("/dev/fd/");
+    }
+    bool is_packaged(std::string_view path) const override { return path.starts_with("/usr/"); }
     bool needs_newer_profile() const override { return !kernel_.layout.naming; }
     std::vector<Gfn> roots(SpaceId space) const override;
     Gfn kernel_root() const override { return kernel_.memory.root(); }

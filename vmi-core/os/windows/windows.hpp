@@ -24,6 +24,8 @@ public:
     bool recall_start(ProcessInfo& /*process*/) const override { return true; }
     std::vector<std::string> first_arguments(SpaceId /*space*/) const override { return {}; }
     std::optional<PathLookup> look_up(const std::string& /*path*/) const override { return {}; }
+    bool names_open_file(std::string_view /*path*/) const override { return false; }
+    bool is_packaged(std::string_view /*path*/) const override { return false; }
     bool needs_newer_profile() const override { return false; }
     std::vector<Gfn> roots(SpaceId space) const override { return roots_of(kernel_, space); }
     Gfn kernel_root() const override { return kernel_.memory.root(); }

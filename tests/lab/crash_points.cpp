@@ -1,7 +1,7 @@
 // Preloaded into vesperd, this kills a worker at a chosen call to Xen, which no timer could hit.
 //
-// /tmp/fuse holds pairs of words: a moment, and how many halves of a call to let pass in it. Each
-// pair ends one worker, and is then skipped.
+// /tmp/crash-points holds pairs of words: a moment, and how many halves of a call to let pass in
+// it. Each pair ends one worker, and is then skipped.
 #include <csignal>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -14,22 +14,22 @@ namespace {
 
 using vesper::Journal;
 
-enum Moment : uint64_t { spent, any, store_half_done, has_pending_replies, paused, ring_changing };
-struct Fuse {
+enum Moment : uint64_t { spent, any, store_half_done, reply_pending, paused, ring_changing };
+struct CrashPoint {
     Moment moment;
     uint64_t passes;
 };
-using Fuses = std::array<Fuse, 4>;
+using CrashPoints = std::array<CrashPoint, 4>;
 
 const Journal* journal;
-Fuses* fuses;
+CrashPoints* points;
 
 bool is_now(Moment moment) {
     switch (moment) {
     case store_half_done:
         return journal->store.event > journal->answered &&
                journal->store.state == Journal::Store::State::made;
-    case has_pending_replies:
+    case reply_pending:
         return std::ranges::any_of(
             journal->pending_replies, [](const vesper::PendingReply& pending) {
                 return pending.rip && pending.closed == 0 && pending.opened <= journal->answered;
@@ -43,14 +43,14 @@ bool is_now(Moment moment) {
     }
 }
 
-void burn() {
+void crash_if_due() {
     if (journal == nullptr) {
         return;
     }
-    auto* fuse =
-        std::ranges::find_if(*fuses, [](const Fuse& next) { return next.moment != spent; });
-    if (fuse != fuses->end() && is_now(fuse->moment) && fuse->passes-- == 0) {
-        fuse->moment = spent;
+    auto* point =
+        std::ranges::find_if(*points, [](const CrashPoint& next) { return next.moment != spent; });
+    if (point != points->end() && is_now(point->moment) && point->passes-- == 0) {
+        point->moment = spent;
         raise(SIGKILL);
     }
 }
@@ -68,8 +68,9 @@ extern "C" {
 void* watched_mmap(void* address, size_t size, int protection, int flags, int file, off_t offset) {
     void* place = map(address, size, protection, flags, file, offset);
     if (size == sizeof(Journal)) {
-        const int settings = open("/tmp/fuse", O_RDWR);
-        fuses = static_cast<Fuses*>(map(nullptr, sizeof *fuses, protection, flags, settings, 0));
+        const int settings = open("/tmp/crash-points", O_RDWR);
+        points =
+            static_cast<CrashPoints*>(map(nullptr, sizeof *points, protection, flags, settings, 0));
         close(settings);
         journal = static_cast<const Journal*>(place);
     }
@@ -82,9 +83,9 @@ int watched_munmap(void* address, size_t size) {
 }
 
 int watched_ioctl(int file, unsigned long request, void* argument) {
-    burn();
+    crash_if_due();
     const int result = int(syscall(SYS_ioctl, file, request, argument));
-    burn();
+    crash_if_due();
     return result;
 }
 }

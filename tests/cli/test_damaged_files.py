@@ -52,7 +52,7 @@ def test_policy_test_says_what_it_could_not_try(tmp_path):
     for action, details in (("folded", {"count": 9, "unrecorded": 4}), ("dropped", {"count": 4})):
         file = save(tmp_path, [{**notice, "event": {"action": action}, "vesper": details}])
         done = vesper("policy", "test", "--alerts", file, tmp_path / "policy.yaml")
-        assert (done.returncode, "4 more acts left no alert" in done.stdout) == (3, True)
+        assert (done.returncode, "4 more operations left no alert" in done.stdout) == (3, True)
 
 
 USABLE = {

@@ -10,12 +10,21 @@ from scenarios.operating import STOPPED, Waiting, apply, ask
 
 STANDIN = "{name: a, path: /work/block/*}"
 PYTHON = "{name: b, path: /usr/bin/python3*}"
+# vesperd denies execution of these huge pages, which splits their mappings.
+SPLIT_SOME = """
+import mmap
+area = mmap.mmap(-1, 10 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+area.madvise(mmap.MADV_HUGEPAGE)
+for offset in range(2 << 20, 9 << 20, 2 << 20):
+    area[offset] = 1
+"""
 
 
 def hold_huge_pages(lab):
-    """Returns their physical addresses. They take the place of files that were in memory."""
+    """Returns their physical addresses. The first are those that SPLIT_SOME has just freed."""
     lines = lab.guest.check(
         "cd /tmp; echo 1 > /proc/sys/vm/drop_caches; echo 1 > /proc/sys/vm/compact_memory\n"
+        f"python3 -S -c '{SPLIT_SOME}'\n"
         "mkfifo held; sleep 100000 | /work/memory-work hold-huge 60 > held & cat held"
     )
     return list(map(int, lines.split()))

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePath
 
-from lab import daemon, shell
+from lab import daemon, desktop, shell
 from lab.host import BUILD, LabError, libraries, run_main, step
-from lab.machine import Lab, Model, Parts, booted, power_on
+from lab.machine import Lab, Model, Parts, booted, power_on, power_on_model
 
 RUN = """\
-Runs COMMAND as root in /work of a Linux guest, and exits with its status: 128 plus the signal's
-number if one ended it, or 125 if the lab itself failed. Writes stdout, stderr, alerts.jsonl,
-counters.json and console.log in DIR."""
+Runs COMMAND in /work of a Linux guest, and exits with its status: 128 plus the signal's number if
+one ended it, or 125 if the lab itself failed. It runs as root, or in the desktop guest as an
+ordinary user. Writes stdout, stderr, alerts.jsonl, counters.json and console.log in DIR."""
 SHELL = """\
 Opens a shell in which `dom0 COMMAND` and `guest COMMAND` run in the lab. With a script on standard
 input, it runs that and exits with its status."""
@@ -41,6 +41,12 @@ def parse_arguments() -> argparse.Namespace:
         help="a file or folder to put in /work, with the shared libraries that it needs",
     )
     machine.add_argument("--vcpus", type=int, choices=range(1, 9), default=1, metavar="N")
+    machine.add_argument(
+        "--guest",
+        choices=("small", "desktop"),
+        default="small",
+        help="the desktop has browsers, mail, office and servers (default: %(default)s)",
+    )
 
     top = argparse.ArgumentParser(prog="./dev lab")
     commands = top.add_subparsers(required=True, dest="action")
@@ -60,7 +66,10 @@ def parse_arguments() -> argparse.Namespace:
         help="when to call it a hang (default: %(default)s)",
     )
     parser.add_argument("command", nargs="+", metavar="COMMAND")
-    return top.parse_args()
+    options = top.parse_args()
+    if options.action != "build" and options.guest == "desktop" and options.vcpus != 1:
+        top.error("the desktop guest has one vCPU")
+    return options
 
 
 def work_files(paths: list[Path]) -> dict[str, Path]:
@@ -121,8 +130,11 @@ def policy_files(path: Path) -> dict[str, Path]:
 def machine_for(options: argparse.Namespace) -> Iterator[Lab]:
     files = work_files(options.copy)
     needed = needed_libraries(files)
-    with power_on(options.vcpus) as lab:
+    on_desktop = options.guest == "desktop"
+    with power_on_model(desktop.model()) if on_desktop else power_on(options.vcpus) as lab:
         copy_in(lab, files, needed)
+        if on_desktop:
+            lab.guest.check(f"chown -R {desktop.USER}: /work")
         yield lab
 
 
@@ -153,6 +165,7 @@ def run_command(options: argparse.Namespace) -> int:
             ):
                 with step("running the command"):
                     script = f"cd /work; PATH=/work:$PATH; exec {shlex.join(options.command)}"
+                    script = desktop.as_user(script) if options.guest == "desktop" else script
                     result = lab.guest.run(script, timeout=options.timeout)
                 (out / "stdout").write_bytes(result.stdout)
                 (out / "stderr").write_bytes(result.stderr)

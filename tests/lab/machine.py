@@ -68,6 +68,8 @@ class Model:
     guest_files: Path | None = None  # The same.
     disc: Path | None = None  # To boot from, in place of the usual one.
     disk_megabytes: int = 0  # If the guest's disk is to be larger than its file system.
+    root_image: Path | None = None  # The guest's disk, in place of the usual one.
+    start: str = ""  # A script that the guest runs before the machine is saved.
 
     @staticmethod
     def pvh(vcpus: int) -> "Model":
@@ -122,6 +124,8 @@ class Lab:
         if self._model.guest_files:
             archive = self._model.guest_files.read_bytes()
             self.guest.check("tar -x --skip-old-files -C /; sync", archive, BOOT_PATIENCE)
+        if self._model.start:
+            self.guest.check(self._model.start, timeout=BOOT_PATIENCE)
 
     def console(self) -> str:
         """The serial line, which carries Xen's, dom0's and the guest's consoles."""
@@ -177,9 +181,10 @@ def _copy(source: Path, target: Path) -> None:
 
 def booted(parts: Parts, model: Model) -> Path:
     """The whole emulated machine, saved just after it has booted. Booting takes minutes."""
+    root_image = model.root_image or parts.root_image
 
     def make(folder: Path) -> None:
-        _copy(parts.root_image, folder / DISKS[1])
+        _copy(root_image, folder / DISKS[1])
         run("truncate", f"--size=>{model.disk_megabytes}M", folder / DISKS[1])
         lab = Lab(parts, folder, model)
         try:
@@ -189,9 +194,9 @@ def booted(parts: Parts, model: Model) -> Path:
             lab.power_off()
 
     disc = model.disc or parts.disc
-    built = (parts.emulator, disc, parts.root_image, model.dom0_files, model.guest_files)
+    built = (parts.emulator, disc, root_image, model.dom0_files, model.guest_files)
     inputs = [
-        *(GUEST_CONFIG, bochs.SETTINGS, model.config, model.host_megabytes),
+        *(GUEST_CONFIG, bochs.SETTINGS, model.config, model.host_megabytes, model.start),
         bochs.SMP_SETTINGS * (model.vcpus > 1),
         *(path.parent.name for path in built if path),
     ]

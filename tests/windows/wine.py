@@ -35,7 +35,8 @@ class Wine:
         with tempfile.TemporaryFile() as output, self.log.open("ab") as log:
             start = log.tell()
             status = subprocess.call(
-                ["wine", *command],
+                # At random addresses, the kernel may fill a place that Wine needs for Windows.
+                ["setarch", "--addr-no-randomize", "wine", *command],
                 env=self.environment,
                 cwd=self.log.parent,
                 stdin=subprocess.DEVNULL,

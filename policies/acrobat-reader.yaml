@@ -9,7 +9,11 @@ apps:
       - '%ProgramFiles(x86)%\Adobe\*Reader*\Reader\AcroRd32.exe'
       - '%ProgramFiles%\Adobe\Acrobat*\Acrobat\Acrobat.exe'
       - '%ProgramFiles(x86)%\Adobe\Acrobat*\Acrobat\Acrobat.exe'
-    jit: allow # The sandbox's system call stubs.
+    jit: engine
+    engines:
+      - '%SystemRoot%\System32\wow64.dll' # It makes every call of a 32-bit program.
+    children: block
+    libraries: block
 exceptions:
   - app: acrobat-reader
     protection: injection
@@ -35,3 +39,16 @@ exceptions:
     source: {process: *program, parent: true}
     target: *stubs
     reason: The same writes, as hooks
+  - app: acrobat-reader
+    protection: exploit
+    acts: [execute, system_call]
+    source: {process: *program, parent: true}
+    target: {memory: private_memory}
+    reason: The broker puts the redirected calls' stubs in memory that it gives its own children
+  - app: acrobat-reader
+    protection: children
+    target:
+      path:
+        - '%ProgramFiles%\Adobe\**\*CEF.exe'
+        - '%ProgramFiles(x86)%\Adobe\**\*CEF.exe'
+    reason: It draws its home screen in these

@@ -1,5 +1,5 @@
-# Every shipped browser.
-# Written from published descriptions. It has not been run against those browsers, so audit first.
+# Every shipped browser, for Windows and for Linux. It audits them all.
+# It has not been run against the Windows browsers, whose policies follow published descriptions.
 version: 1
 mode: audit
-include: [chrome, edge, firefox, opera, internet-explorer]
+include: [chrome, edge, firefox, opera, internet-explorer, chromium, firefox-esr]

@@ -8,7 +8,12 @@ apps:
       - '%ProgramFiles%\Google\Chrome*\Application\chrome.exe'
       - '%ProgramFiles(x86)%\Google\Chrome*\Application\chrome.exe'
       - '%LocalAppData%\Google\Chrome*\Application\chrome.exe'
-    jit: allow # JavaScript, and the sandbox's system call stubs.
+    jit: engine
+    engines:
+      - chrome.dll # JavaScript and WebAssembly.
+      - '%SystemRoot%\System32\wow64.dll' # It makes every call of a 32-bit program.
+    children: block
+    libraries: block
 exceptions:
   - app: chrome
     protection: injection
@@ -51,3 +56,13 @@ exceptions:
         - '%LocalAppData%\Google\Chrome*\Application\*\chrome.dll'
     target: {module: *library, imports: [GetFontData, CreateDCA]}
     reason: The PDF viewer replaces two of its own imports
+  - app: chrome
+    protection: exploit
+    acts: [execute, system_call]
+    source: {process: *program, parent: true}
+    target: {memory: private_memory}
+    reason: The broker puts the redirected calls' stubs in memory that it gives its own children
+  - app: chrome
+    protection: libraries
+    target: {path: '%LocalAppData%\Google\Chrome*\Application\**'}
+    reason: A copy that is installed for one user keeps its libraries in that user's folder

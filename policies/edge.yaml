@@ -7,7 +7,12 @@ apps:
     path: &program
       - '%ProgramFiles%\Microsoft\Edge*\Application\msedge.exe'
       - '%ProgramFiles(x86)%\Microsoft\Edge*\Application\msedge.exe'
-    jit: allow # JavaScript, and the sandbox's system call stubs.
+    jit: engine
+    engines:
+      - msedge.dll # JavaScript and WebAssembly.
+      - '%SystemRoot%\System32\wow64.dll' # It makes every call of a 32-bit program.
+    children: block
+    libraries: block
 exceptions:
   - app: edge
     protection: injection
@@ -49,3 +54,16 @@ exceptions:
         - '%ProgramFiles(x86)%\Microsoft\Edge*\Application\*\msedge.dll'
     target: {module: *library, imports: [GetFontData, CreateDCA]}
     reason: The PDF viewer replaces two of its own imports
+  - app: edge
+    protection: exploit
+    acts: [execute, system_call]
+    source: {process: *program, parent: true}
+    target: {memory: private_memory}
+    reason: The broker puts the redirected calls' stubs in memory that it gives its own children
+  - app: edge
+    protection: children
+    target:
+      path:
+        - '%ProgramFiles%\Microsoft\Edge*\Application\*\identity_helper.exe'
+        - '%ProgramFiles(x86)%\Microsoft\Edge*\Application\*\identity_helper.exe'
+    reason: Its helper for notifications and installed web apps

@@ -11,7 +11,13 @@ apps:
       - '%ProgramFiles(x86)%\Mozilla Firefox\plugin-container.exe'
       - '%LocalAppData%\Mozilla Firefox\firefox.exe'
       - '%LocalAppData%\Mozilla Firefox\plugin-container.exe'
-    jit: allow # JavaScript, and the trampolines of its own hooks.
+    jit: engine
+    engines:
+      - xul.dll # JavaScript and WebAssembly.
+      - mozglue.dll # The trampolines of its own hooks.
+      - '%SystemRoot%\System32\wow64.dll' # It makes every call of a 32-bit program.
+    children: block
+    libraries: block
 exceptions:
   - app: firefox
     protection: injection
@@ -62,3 +68,18 @@ exceptions:
         [SetUnhandledExceptionFilter, VirtualAlloc, MapViewOfFile, TlsAlloc, TlsFree, GetWindowInfo]
       max_bytes: 13
     reason: Its crash reporter, memory tracking and window handling
+  - app: firefox
+    protection: exploit
+    acts: [execute, system_call]
+    source: {process: *program, parent: true}
+    target: {memory: private_memory}
+    reason: The broker puts the redirected calls' stubs in memory that it gives its own children
+  - app: firefox
+    protection: children
+    target:
+      path: *program
+    reason: Its own processes
+  - app: firefox
+    protection: libraries
+    target: {path: '%LocalAppData%\Mozilla Firefox\**'}
+    reason: A copy that is installed for one user keeps its libraries in that user's folder

@@ -2,6 +2,8 @@ policy_names = [
   'browsers', 'chrome', 'edge', 'firefox', 'opera', 'internet-explorer',
   'office', 'word', 'excel', 'powerpoint', 'outlook',
   'thunderbird', 'acrobat-reader', 'windows', 'citrix',
+  'linux-desktop', 'chromium', 'firefox-esr', 'thunderbird-linux', 'libreoffice', 'mupdf',
+  'linux-servers', 'nginx', 'apache', 'sshd', 'redis', 'php-fpm',
 ]
 policy_files = []
 foreach name : policy_names

@@ -8,7 +8,12 @@ apps:
       - '%ProgramFiles%\Opera*\**\opera.exe'
       - '%ProgramFiles(x86)%\Opera*\**\opera.exe'
       - '%LocalAppData%\Programs\Opera*\**\opera.exe'
-    jit: allow # JavaScript, and the sandbox's system call stubs.
+    jit: engine
+    engines:
+      - opera_browser.dll # JavaScript and WebAssembly.
+      - '%SystemRoot%\System32\wow64.dll' # It makes every call of a 32-bit program.
+    children: block
+    libraries: block
 exceptions:
   - app: opera
     protection: injection
@@ -51,3 +56,13 @@ exceptions:
         - '%LocalAppData%\Programs\Opera*\*\opera_browser.dll'
     target: {module: *library, imports: [GetFontData, CreateDCA]}
     reason: The PDF viewer replaces two of its own imports
+  - app: opera
+    protection: exploit
+    acts: [execute, system_call]
+    source: {process: *program, parent: true}
+    target: {memory: private_memory}
+    reason: The broker puts the redirected calls' stubs in memory that it gives its own children
+  - app: opera
+    protection: libraries
+    target: {path: '%LocalAppData%\Programs\Opera*\**'}
+    reason: A copy that is installed for one user keeps its libraries in that user's folder

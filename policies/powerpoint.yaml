@@ -7,7 +7,14 @@ apps:
     path:
       - '%ProgramFiles%\Microsoft Office*\**\Office1?\POWERPNT.EXE'
       - '%ProgramFiles(x86)%\Microsoft Office*\**\Office1?\POWERPNT.EXE'
-    jit: allow # VBA, .NET add-ins and Click-to-Run's trampolines.
+    jit: engine
+    engines:
+      - VBE7.dll # VBA.
+      - clr.dll # .NET add-ins.
+      - AppvIsvSubsystems[36][24].dll # Click-to-Run's trampolines.
+      - '%SystemRoot%\System32\wow64.dll' # It makes every call of a 32-bit program.
+    children: block
+    libraries: block
 exceptions:
   - app: powerpoint
     protection: hooks
@@ -21,3 +28,11 @@ exceptions:
       exports: ['Nt*']
       max_bytes: 16
     reason: Click-to-Run redirects files and the registry, and PowerPoint does not start without that
+  - app: powerpoint
+    protection: children
+    target:
+      path:
+        - '%SystemRoot%\splwow64.exe'
+        - '%ProgramFiles%\Microsoft Office*\**\Office1?\*.exe'
+        - '%ProgramFiles(x86)%\Microsoft Office*\**\Office1?\*.exe'
+    reason: Printing, and the other parts of Office

@@ -9,7 +9,13 @@ apps:
       - '%ProgramFiles%\Mozilla Thunderbird\plugin-container.exe'
       - '%ProgramFiles(x86)%\Mozilla Thunderbird\thunderbird.exe'
       - '%ProgramFiles(x86)%\Mozilla Thunderbird\plugin-container.exe'
-    jit: allow # JavaScript, and the trampolines of its own hooks.
+    jit: engine
+    engines:
+      - xul.dll # JavaScript and WebAssembly.
+      - mozglue.dll # The trampolines of its own hooks.
+      - '%SystemRoot%\System32\wow64.dll' # It makes every call of a 32-bit program.
+    children: block
+    libraries: block
 exceptions:
   - app: thunderbird
     protection: injection
@@ -58,3 +64,14 @@ exceptions:
         [SetUnhandledExceptionFilter, VirtualAlloc, MapViewOfFile, TlsAlloc, TlsFree, GetWindowInfo]
       max_bytes: 13
     reason: Its crash reporter, memory tracking and window handling
+  - app: thunderbird
+    protection: exploit
+    acts: [execute, system_call]
+    source: {process: *program, parent: true}
+    target: {memory: private_memory}
+    reason: The broker puts the redirected calls' stubs in memory that it gives its own children
+  - app: thunderbird
+    protection: children
+    target:
+      path: *program
+    reason: Its own processes

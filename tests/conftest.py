@@ -13,6 +13,7 @@ PARTS = {
     "races": ("test_concurrency", "test_agent_cpus", "test_isolation"),
     "windows": ("test_windows", "test_nt_guest"),
     "guests": ("test_desktop", "test_fleet"),
+    "applications": ("test_applications",),
     "bench": ("test_bench",),
     "modes": ("",),
 }

@@ -5,7 +5,7 @@ cli11 = dependency('CLI11')
 include = [include_directories('.'), sdk]
 
 protection_sources = []
-foreach protection : ['exploit', 'hooks', 'injection']
+foreach protection : ['children', 'exploit', 'hooks', 'injection', 'libraries']
   subdir('protections' / protection)
 endforeach
 
@@ -23,6 +23,7 @@ engine = declare_dependency(
     'cli/diagnosis.cpp',
     'agent/fence.cpp', 'agent/placed_gate.cpp',
     'facts/file_names.cpp',
+    'engine/alert_context.cpp', 'engine/call_stack.cpp',
     'engine/describe.cpp', 'engine/dispatcher.cpp', 'engine/enforcer.cpp', 'engine/engine.cpp',
     'engine/event_router.cpp', 'engine/identities.cpp', 'engine/identity_store.cpp',
     'engine/kernel_call.cpp', 'engine/policy_paths.cpp', 'engine/process.cpp',
@@ -38,16 +39,17 @@ engine = declare_dependency(
     'os/windows/calls.cpp', 'os/windows/ve_vector.cpp', 'os/windows/jump.S', 'os/windows/kernel.cpp',
     'os/windows/loader.cpp', 'os/windows/locate.cpp', 'os/windows/paths.cpp',
     'os/windows/probes.cpp', 'os/windows/tasks.cpp', 'os/windows/vads.cpp',
-    'os/windows/windows.cpp',
+    'os/windows/threads_in_call.cpp', 'os/windows/users.cpp', 'os/windows/windows.cpp',
     'os/linux/ve_vector.cpp', 'os/linux/files.cpp', 'os/linux/kernel.cpp', 'os/linux/linux.cpp',
     'os/linux/dcache.cpp', 'os/linux/exec.cpp', 'os/linux/mounts.cpp', 'os/linux/names.cpp',
-    'os/linux/probes.cpp', 'os/linux/regions.cpp', 'os/linux/tasks.cpp',
+    'os/linux/probes.cpp', 'os/linux/regions.cpp', 'os/linux/tasks.cpp', 'os/linux/heap.cpp',
+    'os/linux/users.cpp',
     'policy/judge.cpp', 'policy/parse.cpp', 'policy/path_pattern.cpp', 'policy/policy.cpp',
     'policy/protection.cpp', 'policy/reader.cpp', 'policy/rules.cpp',
     shipped_policies,
     'protections/registry.cpp', protection_sources,
     'report/alert_log.cpp', 'report/cef.cpp', 'report/ecs.cpp', 'report/metrics.cpp',
-    'report/record.cpp', 'report/spool.cpp', 'report/status.cpp', 'report/syslog.cpp',
+    'report/record.cpp', 'report/secrets.cpp', 'report/spool.cpp', 'report/status.cpp', 'report/syslog.cpp',
     'track/dirty_log.cpp', 'track/working_set.cpp',
     'trap/pending_replies.cpp', 'trap/breakpoints.cpp', 'trap/scratch_view.cpp', 'trap/execute_view.cpp', 'trap/stepper.cpp',
     include_directories: include,

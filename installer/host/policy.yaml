@@ -2,4 +2,4 @@
 # This only raises alerts. See operating.md in /usr/share/doc/vesper for the way to enforcing.
 version: 1
 mode: audit
-include: [browsers, office, thunderbird, acrobat-reader, windows]
+include: [browsers, office, thunderbird, acrobat-reader, windows, linux-desktop]

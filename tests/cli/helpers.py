@@ -9,7 +9,10 @@ from lab import tools
 from lab.host import ROOT
 from windows.cli import vesper
 
-PROTECTIONS = {"execute": "exploit", "write": "hooks", "replace_page": "hooks"}
+PROTECTIONS = {
+    **{"execute": "exploit", "system_call": "exploit", "write": "hooks", "replace_page": "hooks"},
+    **{"exec": "children", "load_image": "libraries"},
+}
 _numbers = itertools.count(1)
 
 

@@ -24,9 +24,19 @@ version: 1
 mode: audit
 guests: [a]
 include: [{policy: windows, mode: enforce, guests: a}]
-apps: [{name: a, path: ['C:\a.exe'], exploit: kill, injection: audit, hooks: allow, jit: allow}]
+apps:
+  - {name: a, path: ['C:\a.exe'], exploit: kill, injection: audit, hooks: allow, jit: allow}
+  - {name: b, path: /b, jit: engine, engines: [c.so], children: block, libraries: kill}
 exceptions:
   - {app: '*', protection: exploit, acts: [execute], target: {memory: [stack]}, reason: r}
+  - {app: '*', protection: exploit, acts: system_call, source: {module: /a}, reason: r}
+  - {app: '*', protection: children, acts: exec, target: {path: [/a]}, reason: r}
+  - app: '*'
+    protection: libraries
+    acts: [load_image]
+    source: {module: /a}
+    target: {path: /a, sha256: abcdefabcdefabcdefabcdefabcdefabcdefabcdefabcdefabcdefabcdefabcd}
+    reason: r
   - app: '*'
     protection: injection
     acts: queue_apc

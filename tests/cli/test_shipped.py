@@ -11,6 +11,7 @@ from windows.cli import vesper
 FILES = r"C:\Program Files"
 SYSTEM = r"C:\Windows\System32"
 NTDLL, KERNEL32, USER32 = (rf"{SYSTEM}\{name}.dll" for name in ("ntdll", "kernel32", "user32"))
+SHELL = rf"{SYSTEM}\cmd.exe"
 OFFICE = rf"{FILES}\Microsoft Office\root\Office16"
 APPS = {
     "chrome": rf"{FILES}\Google\Chrome\Application\chrome.exe",
@@ -25,7 +26,26 @@ APPS = {
     "powerpoint": rf"{FILES} (x86)\Microsoft Office\Office16\POWERPNT.EXE",
     "outlook": rf"{OFFICE}\OUTLOOK.EXE",
 }
-POLICY = "version: 1\ninclude: [browsers, office, thunderbird, acrobat-reader, windows, citrix]\n"
+UNTRIED = (*APPS, "browsers", "office", "windows", "citrix")
+LINUX_APPS = {
+    "chromium": "/usr/lib/chromium/chromium",
+    "firefox-esr": "/usr/lib/firefox-esr/firefox-esr",
+    "thunderbird-linux": "/usr/lib/thunderbird/thunderbird",
+    "libreoffice": "/usr/lib/libreoffice/program/soffice.bin",
+    "mupdf": "/usr/lib/mupdf/mupdf-x11",
+    "nginx": "/usr/sbin/nginx",
+    "apache": "/usr/sbin/apache2",
+    "sshd": "/usr/sbin/sshd",
+    "redis": "/usr/bin/redis-check-rdb",
+    "php-fpm": "/usr/sbin/php-fpm8.2",
+}
+APPS |= LINUX_APPS
+POLICY = """
+version: 1
+mode: audit
+include:
+  [browsers, office, thunderbird, acrobat-reader, windows, citrix, linux-desktop, linux-servers]
+"""
 
 
 def code(module, symbol, **more):
@@ -56,10 +76,46 @@ def case(app, act, target, source, size, *other_targets):
     return [alert(app, APPS[app], **given | change) for change in changes]
 
 
+def file_case(app, act, path):
+    """A program that may be started or a file that may be loaded, and then others that may not."""
+    shell, folder = ("/usr/bin/dash", "/tmp/") if app in LINUX_APPS else (SHELL, imitation(""))
+    paths = (path, shell, folder + path.replace("\\", "/").rpartition("/")[2])
+    memory = "any" if act == "exec" else "module_code"
+    return [alert(app, APPS[app], act, {"memory": memory, "module": one}, {}) for one in paths]
+
+
+def file_cases():
+    local = r"C:\Users\u\AppData\Local"
+    for app, path in [
+        ("edge", beside("edge", r"131.0.1\identity_helper.exe")),
+        ("firefox", beside("firefox", "plugin-container.exe")),
+        ("thunderbird", beside("thunderbird", "plugin-container.exe")),
+        ("internet-explorer", APPS["internet-explorer"]),
+        ("acrobat-reader", beside("acrobat-reader", r"AcroCEF\RdrCEF.exe")),
+        *((app, r"C:\Windows\splwow64.exe") for app in ("word", "excel", "powerpoint", "outlook")),
+        ("chromium", "/usr/lib/chromium/chrome-sandbox"),
+        ("chromium", "/usr/bin/xdg-open"),
+        ("firefox-esr", "/usr/lib/firefox-esr/glxtest"),
+        ("thunderbird-linux", "/usr/lib/thunderbird/glxtest"),
+        ("apache", "/usr/bin/rotatelogs"),
+    ]:
+        yield file_case(app, "exec", path)
+    for app, path in [
+        ("chrome", rf"{local}\Google\Chrome\Application\131.0.1\chrome.dll"),
+        ("opera", beside("opera", r"115.0\opera_browser.dll")),
+        ("firefox", rf"{local}\Mozilla Firefox\xul.dll"),
+    ]:
+        yield file_case(app, "load_image", path)
+
+
 def cases():
+    yield from file_cases()
     parent = {"parent": True}
     for app in ("chrome", "edge", "opera", "firefox", "thunderbird", "acrobat-reader"):
         yield case(app, "write_remote", {"memory": "any"}, parent, 8, slot(APPS[app], "Sleep"))
+        yield case(
+            app, "system_call", {"memory": "private_memory"}, parent, None, {"memory": "stack"}
+        )
         stub = code(NTDLL, "ZwOpenFile", aliases=["NtOpenFile"])
         for act in ("write_remote", "write"):
             yield case(app, act, stub, parent, 16, code(NTDLL, "NtWriteFile"))
@@ -101,8 +157,13 @@ def test_each_exception_allows_its_act_and_no_near_miss(tmp_path):
     assert {app["name"] for app in policy["apps"]} == set(APPS)
 
 
-def test_an_exploit_alerts_in_every_app(tmp_path):
-    attacks = [alert(app, path, "execute", {"memory": "stack"}) for app, path in APPS.items()]
+@pytest.mark.parametrize("memory", ["stack", "private_memory"])
+def test_an_exploit_alerts_in_every_app(tmp_path, memory):
+    on_heap = {"by_program": True, "indirect": False, "on_data": True}
+    attacks = [
+        alert(app, path, "execute", {"memory": memory}, {"module": path}, grant=on_heap)
+        for app, path in APPS.items()
+    ]
     results = replay(tmp_path, POLICY, attacks)
     assert [(one["now"], one["by"].split(":")[1]) for one in results] == [
         ("audited", app) for app in APPS
@@ -110,9 +171,9 @@ def test_an_exploit_alerts_in_every_app(tmp_path):
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("policies/*.yaml")), ids=lambda file: file.stem)
-def test_it_is_built_in_audits_and_says_that_it_is_untried(file):
+def test_it_is_built_in_and_enforces_only_if_it_has_been_tried(file):
     text = vesper("policy", "show", file.stem).stdout
     assert text == file.read_text()
-    assert "\nmode: audit\n" in text
-    assert "has not been run against" in text
+    assert ("\nmode: audit\n" in text) == (file.stem in UNTRIED)
+    assert f"has {'not ' * (file.stem in UNTRIED)}been run against" in text
     assert f"`{file.stem}`" in (ROOT / "docs/policy.md").read_text()

@@ -37,6 +37,10 @@ const Target policy_target("policy", policy, [] {
         "true},\n"
         "  target: {module: b, memory: module_code, exports: c, offsets: 0x10, max_bytes: 5}, "
         "reason: r, expires: 2027-06-30}\n",
+        "{version: 1, apps: {name: a, path: /a, jit: engine, engines: [b.so], children: block, "
+        "libraries: kill}, exceptions: {app: a, protection: libraries, reason: r, target: {path: "
+        "/c, sha256: " +
+            std::string(64, 'a') + "}}}",
         "%YAML 1.2\n---\n{version: !!str 1, apps: {name: \"\\u00e9\", path: '**/a'}} # c\n...\n",
         "version: 1\r\napps:\r\n- ? name\r\n  : >-\r\n    a\r\n  path: \"C:\\temp\"\r\n---\r\nb: "
         "|\r\n c"};

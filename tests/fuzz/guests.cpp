@@ -55,7 +55,7 @@ void tell(Input& input, const Cast& cast, ModelEngine& engine, const Cast::Actor
     const Va page = input.pick(cast.pages).first;
     const Range range{page, page + (1 + input.below(3)) * page_size};
     const SpaceId other = input.pick(cast.actors).space;
-    switch (input.below(8)) {
+    switch (input.below(12)) {
     case 0:
         return dispatcher.started(engine.os.describe(other));
     case 1:
@@ -66,11 +66,21 @@ void tell(Input& input, const Cast& cast, ModelEngine& engine, const Cast::Actor
         return void(dispatcher.writing(actor.event, other, range));
     case 4:
         for (const Region& region : engine.os.regions(actor.space, range)) {
-            dispatcher.mapping_code(actor.event, actor.space, region);
+            dispatcher.loading(actor.event, actor.space, region);
+            dispatcher.mapping_executable(actor.event, actor.space, region);
+            dispatcher.mapping_code(actor.space, region);
         }
         return;
     case 5:
         return void(engine.os.is_stack(actor.event, actor.space, page));
+    case 6:
+        return void(dispatcher.making_executable(actor.event, actor.space, range));
+    case 7:
+        return void(dispatcher.calling(actor.event, actor.space));
+    case 8:
+        return dispatcher.replacing(actor.space, range);
+    case 9:
+        return dispatcher.thread_started(actor.space, range.end);
     default:
         return dispatcher.reprotecting(actor.space, range, input.below(3) == 0);
     }
@@ -83,7 +93,7 @@ void call_hook(Input& input, const Cast& cast, Model& model, ModelEngine& engine
         event.registers.gpr.at(gpr) = input.pick(cast.arguments);
     }
     model.word(stack + 40) = input.pick(cast.arguments);
-    engine.call(Model::direct(Model::text) + 16 * input.below(23), event);
+    engine.call(Model::direct(Model::text) + 16 * input.below(26), event);
 }
 
 void play_step(Input& input, const Cast& cast, Model& model, ModelEngine& engine) {
@@ -116,11 +126,11 @@ void play_step(Input& input, const Cast& cast, Model& model, ModelEngine& engine
 }
 
 void play(Input& input, const Cast& cast, Model& model, GuestOs& os) {
-    static const Policy policy =
-        parse_policy("{version: 1, apps: [{name: a, path: ['**/a*', /opt/link/a]}, {name: b, path: "
-                     "'**/b*', hooks: audit, "
-                     "exploit: kill, injection: kill, jit: allow}]}",
-                     "");
+    static const Policy policy = parse_policy(
+        "{version: 1, apps: [{name: a, path: ['**/a*', /opt/link/a], jit: engine, children: block, "
+        "libraries: block}, {name: b, path: '**/b*', hooks: audit, exploit: kill, injection: kill, "
+        "jit: allow}]}",
+        "");
     Limits limits;
     limits.work = {20000, 30000, "steps", "", "process_work"};
     limits.table_uses = 3;

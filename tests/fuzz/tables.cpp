@@ -16,7 +16,7 @@ std::span<const uint8_t> as_code(std::string_view bytes) {
 Seeds instructions() {
     Seeds seeds;
     const auto add = [&](const uint8_t* sample) {
-        seeds.emplace_back(bytes_of(sample).begin(), bytes_of(sample).end());
+        seeds.emplace_back(code_of(sample).begin(), code_of(sample).end());
     };
     for (const uint8_t* sample : {mov_rsi_to_rdi, xchg_rsi_with_rdi, five_byte_nop, rep_stosb}) {
         add(sample);

@@ -9,7 +9,7 @@ STAND_INS = ("standin", "first32", "first64")
 NAMES = (
     *STAND_INS,
     *("ticks", "kernel-bytes", "memory-work", "table-writes"),
-    *("library.so", "bare.so", "payload.so", "payload.dll"),
+    *("library.so", "bare.so", "payload.so", "payload.dll", "generator.so"),
 )
 
 

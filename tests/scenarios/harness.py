@@ -8,7 +8,10 @@ from lab import daemon, programs
 from lab.machine import power_on
 
 POLICY = Path(__file__).with_name("policy.yaml").read_text()
-FOLDERS = ("free", "allow", "audit", "block", "kill", "jit", "patchable", "excused")
+FOLDERS = (
+    *("free", "allow", "audit", "block", "kill", "jit", "patchable", "excused"),
+    *("engine", "engines", "confined", "confined-audit", "confined-kill"),
+)
 KILLED = 137
 
 

@@ -11,7 +11,20 @@ apps:
   - {name: real, path: [/usr/bin/python3*, /usr/bin/sqlite3, /usr/bin/sort, /usr/bin/xz]}
   - {name: luajit, path: /usr/bin/luajit*, jit: allow}
   - {name: excused, path: /work/excused/*}
+  - {name: engine, path: /work/engine/*, jit: engine}
+  - {name: engines, path: /work/engines/*, jit: engine, engines: [generator.so]}
+  - {name: confined, path: /work/confined/*, children: block, libraries: block}
+  - {name: confined-audit, path: /work/confined-audit/*, children: audit, libraries: audit}
+  - {name: confined-kill, path: /work/confined-kill/*, children: kill, libraries: kill}
 exceptions:
+  - app: confined
+    protection: children
+    target: {path: [/work/free/standin, /work/block/standin, /work/helper.sh]}
+    reason: Its helpers
+  - app: confined
+    protection: libraries
+    target: {path: /tmp/plugins/*.so}
+    reason: Its plug-ins
   - app: excused
     protection: hooks
     source: {module: /work/excused/standin}

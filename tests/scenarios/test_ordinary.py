@@ -126,7 +126,9 @@ def test_real_programs_give_the_same_output(lab, agent, soak):
             assert guest.vesperd.counters()["processes_protected"] == 2 * count
 
 
-def test_a_real_jit_needs_jit_allow(lab):
-    install_inputs(lab)
-    with protected(lab, True, "version: 1\napps: [{name: lua, path: /usr/bin/luajit*}]") as guest:
-        assert guest.run(WORKLOADS["luajit"]).summary == (139, [], {("exploit", "blocked")})
+def test_a_program_with_its_own_compiler_needs_jit_engine(guest):
+    install_inputs(guest.lab)
+    guest.run("cp /usr/bin/luajit block; cp /usr/bin/luajit engine")
+    job = WORKLOADS["luajit"]
+    assert guest.run(f"block/{job}").summary == (139, [], {("exploit", "blocked")})
+    assert guest.run(f"engine/{job}").summary == (0, guest.run(job).lines, set())

@@ -1,7 +1,8 @@
-"""The three protections on the NT-shaped guest, with KVA shadow and the agent each off and on."""
+"""The protections on the NT-shaped guest, with KVA shadow and the agent each off and on."""
 
 import pytest
 
+from lab.nt.kit import standin
 from scenarios.harness import long
 from scenarios.windows import KILLED, MODES, PROFILES, bare_host, protected_windows
 
@@ -68,11 +69,77 @@ def check_injection(windows, route):
     assert alert["vesper"]["source"]["executable"] == r"C:\Apps\free\standin.exe"
 
 
+def check_generated_code(windows):
+    assert windows.run("engine", "provenance commit").summary == EFFECT
+    assert windows.run("engines", "provenance by-library").summary == EFFECT
+    outcome = windows.run("engine", "provenance by-library")
+    assert outcome.summary == FAULTED
+    (alert,) = outcome.alerts
+    assert alert["dll"]["path"] == r"C:\Apps\engine\library.dll"
+    assert alert["user"] == {"id": "S-1-5-21-1-2-3-1001"}
+    assert alert["process"]["command_line"] == r"C:\Apps\engine\standin.exe provenance by-library"
+    assert alert["vesper"]["callers"][0].startswith(r"C:\Apps\engine\standin.exe+0x")
+
+
+def check_library(windows, folder, loads):
+    route = rf'provenance load "{folder}\library.dll"'
+    assert windows.run("block", route).summary == EFFECT
+    refused = (0, ["no effect"], {("libraries", "blocked")})
+    assert windows.run("confined", route).summary == (EFFECT if loads else refused)
+
+
+def test_code_runs_by_who_made_it_executable(windows):
+    check_generated_code(windows)
+    assert windows.run("block", "provenance commit").summary == FAULTED
+
+
+@pytest.mark.parametrize("route", ["committed-over", "allocated-over"])
+def test_a_range_loses_its_trust(windows, route):
+    assert windows.run("free", f"provenance {route}").summary == (0, ["effect"] * 2, set())
+    outcome = windows.run("engine", f"provenance {route}")
+    assert outcome.summary == (0, ["effect", *FAULTED[1]], FAULTED[2])
+
+
+@pytest.mark.parametrize(
+    ("route", "act"), [("generated-call", "system_call"), ("pivot", "stack_pivot")]
+)
+def test_a_system_call_from_the_wrong_place_fails(windows, route, act):
+    assert windows.run("free", f"provenance {route}").summary == EFFECT
+    outcome = windows.run("engine", f"provenance {route}")
+    assert outcome.summary == (0, ["no effect"], {("exploit", "blocked")})
+    assert outcome.alerts[0]["vesper"]["act"] == act
+
+
+def test_children(windows):
+    for itself_or_excepted in (standin("confined").upper(), standin("block")):
+        assert windows.run("confined", f"provenance start {itself_or_excepted}").summary == EFFECT
+    assert windows.run("block", f"provenance start {standin('free')}").summary == EFFECT
+    outcome = windows.run("confined", f"provenance start {standin('free')}")
+    assert outcome.summary == (0, ["no effect"], {("children", "blocked")})
+    assert outcome.alerts[0]["file"]["path"] == standin("free")
+    assert outcome.alerts[0]["vesper"]["target"]["command_line"] == "standin ordinary exit 42"
+
+
+@pytest.mark.parametrize(
+    ("folder", "loads"),
+    [
+        (r"C:\Program Files\A", True),
+        (r"C:\Apps\confined", True),
+        (r"C:\Windows\Temp", False),
+        (r"C:\Users\u\Downloads", False),
+    ],
+)
+def test_libraries(windows, folder, loads):
+    check_library(windows, folder, loads)
+
+
 @pytest.mark.parametrize("route", EXPLOITS)
 def test_exploit(windows, route):
     check_exploit(windows, route)
     expected = EFFECT if EXPLOITS[route] == "private_memory" else FAULTED
     assert windows.run("jit", f"exploit {route}").summary == expected
+    expected = FAULTED if route == "data" else expected
+    assert windows.run("engine", f"exploit {route}").summary == expected
 
 
 @pytest.mark.parametrize(
@@ -142,5 +209,7 @@ if real := [name for name in PROFILES if name != "own"]:
             check_hook(windows, "write-own-process", "library-imports")
             for route in INJECTIONS:
                 check_injection(windows, route)
+            check_generated_code(windows)
+            check_library(windows, r"C:\Windows\Temp", loads=False)
             assert windows.run("kill", "ordinary relocated").summary == EFFECT
             assert windows.run("kill", "exploit private").status == KILLED

@@ -19,7 +19,12 @@ apps:
   - {name: kill, path: 'C:\Apps\kill\*', exploit: kill, injection: kill, hooks: kill}
   - {name: jit, path: '**\jit\standin.exe', jit: allow}
   - {name: excused, path: '%SystemDrive%\Apps\excused\*'}
+  - {name: engine, path: 'C:\Apps\engine\*', jit: engine}
+  - {name: engines, path: 'C:\Apps\engines\*', jit: engine, engines: LIBRARY.dll}
+  - {name: confined, path: 'C:\Apps\confined\*', children: block, libraries: block}
 exceptions:
+  - {app: confined, protection: children, target: {path: 'C:\Apps\block\*.exe'}, reason: A helper}
+  - {app: confined, protection: libraries, target: {path: 'C:\Apps\confined\*'}, reason: Its own}
   - app: excused
     protection: hooks
     source: {module: 'C:\Apps\excused\standin.exe'}

@@ -126,7 +126,9 @@ TEST(Exception, IsRefusedIfItIsNotNarrowOrCouldNeverMatch) {
         {hooks + "expires: 01/02/2027, " + sensor, "give a day as YYYY-MM-DD"},
         {hooks + "expires: 2027-02-30, " + sensor, "give a day as YYYY-MM-DD"},
         {hooks + "expires: 30-06-27, " + sensor, "give a day as YYYY-MM-DD"},
-        {"app: ledger, protection: exploit, " + sensor, "an execution has no source"},
+        {"app: ledger, protection: children, source: {parent: true}", "the protected process"},
+        {"app: ledger, protection: children, target: {sha256: ab}", "known by its \"path\""},
+        {"app: ledger, protection: libraries, target: {sha256: ab}", "64"},
         {"app: ledger, protection: injection, " + sensor, "known by its \"process\""},
     };
     for (const auto& [text, message] : cases) {

@@ -17,7 +17,7 @@ protected:
         for (unsigned level = 1; level <= VESPER_ROOT_LEVEL; level++) {
             watch(frame_of(memory.slot(root, page, level)), level);
         }
-        place(bytes_of(mov_rsi_to_rdi));
+        place(code_of(mov_rsi_to_rdi));
     }
 
     int store(Gpa entry, uint64_t value) {
@@ -95,7 +95,7 @@ TEST_F(Filter, DoesNotTakeSilenceForConsent) {
 }
 
 TEST_F(Filter, StartsAgainIfTheEntryChangesMeanwhile) {
-    place(bytes_of(xchg_rsi_with_rdi));
+    place(code_of(xchg_rsi_with_rdi));
     memory[leaf] = entry_to(known, table_flags);
     appliance = [&](Gpa entry, uint64_t before, uint64_t after) {
         const bool raced = (before & VESPER_DIRTY) == 0;
@@ -215,11 +215,11 @@ TEST_F(Filter, PassesOverAHookUnlessBothOfItsTestsHold) {
 TEST(Decoder, RefusesWhatTheFilterCannotDo) {
     int count = 0;
     for (const uint8_t* sample = unsupported_stores; *sample != 0; sample += *sample + 1) {
-        EXPECT_FALSE(decode_store(bytes_of(sample))) << "sample " << count;
+        EXPECT_FALSE(decode_store(code_of(sample))) << "sample " << count;
         count++;
     }
     EXPECT_EQ(count, 12);
-    EXPECT_FALSE(decode_store(bytes_of(mov_rsi_to_rdi).first(2)));
+    EXPECT_FALSE(decode_store(code_of(mov_rsi_to_rdi).first(2)));
 }
 
 } // namespace

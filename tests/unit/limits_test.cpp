@@ -376,6 +376,19 @@ TEST_F(LargeLimit, AllOfThemComeToLessThanTheStatedCeiling) {
                                image_base + table_span + (64 + 4 * i) * page_size);
             }),
             announce);
+    const auto grant = [&](const Program& program, uint64_t i) {
+        engine->handle([&] {
+            engine->dispatcher.making_executable(LinuxModel::event_of(program), hog.space,
+                                                 page_range(heap.begin + 2 * i * page_size));
+        });
+    };
+    measure(
+        Resource::code_ranges, [&] { grant(bystander, count); },
+        repeat([&](uint64_t i) { grant(bystander, i); }));
+    std::vector<Program> grantors;
+    const Library named = model.add_library(folder + "y", page_size, 0);
+    measure(Resource::grantors, repeat([&](uint64_t) { grantors.push_back(spawn(named)); }),
+            repeat([&](uint64_t i) { grant(grantors.at(i), i); }));
     measure(Resource::processes, repeat([&](uint64_t) { children.push_back(spawn(hog_file)); }),
             repeat([&](uint64_t i) {
                 const std::vector most = {'/' + longest, "/opt/hog" + std::string(4000, '/')};

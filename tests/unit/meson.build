@@ -26,7 +26,8 @@ unit_tests = executable(
   'self_check_test.cpp', 'names_test.cpp',
   'fence_test.cpp', 'hostile_test.cpp', 'limits_test.cpp',
   'journal_test.cpp', 'exception_test.cpp', 'diagnosis_test.cpp', 'track_test.cpp',
-  'router_test.cpp', 'protection_test.cpp',
+  'router_test.cpp', 'protection_test.cpp', 'provenance_test.cpp', 'secrets_test.cpp',
+  'decoder_test.cpp', 'range_map_test.cpp',
   cpp_args: [
     '-DVESPER_TWIN_DLL="@0@"'.format(meson.project_build_root() / 'tests/guests/windows/twin1.dll'),
     '-DVESPER_STORED_FILES="@0@"'.format(meson.project_source_root() / 'tests/stored'),

@@ -231,7 +231,7 @@ TEST_F(PageTableMonitorTest, ARepeatedStoreIsDoneUpToTheEndOfTheTable) {
     constexpr Va alias{0xffff888000000000};
     const Gfn text = memory.allocate();
     memory[memory.slot(root, code)] = entry_to(text, VESPER_PRESENT);
-    std::ranges::copy(bytes_of(rep_stosb), page_at(memory, text).begin());
+    std::ranges::copy(code_of(rep_stosb), page_at(memory, text).begin());
     memory[leaf - 8] = 0xaabbccdd00;
     memory[leaf] = entry_to(first, code_flags);
     watch();

@@ -25,7 +25,7 @@ std::vector<Action> actions_of(const App& app) {
 TEST(Policy, BlocksEverythingByDefault) {
     const App app = app_with("");
     EXPECT_THAT(actions_of(app), testing::Each(Action::block));
-    EXPECT_FALSE(exploit::allows_jit(app));
+    EXPECT_EQ(exploit::jit_of(app).mode, exploit::Jit::Mode::libraries);
 }
 
 TEST(Policy, AuditModeSoftensBlockAndKillButNotAllow) {
@@ -94,7 +94,9 @@ TEST(Policy, AnErrorNamesTheLineTheCauseAndTheFix) {
         {app + "    path: /a\n    hooks: blok",
          "p.yaml:5: \"hooks\" cannot be \"blok\"; did you mean \"block\"?"},
         {app + "    path: /a\n    jit: true",
-         "p.yaml:5: \"jit\" cannot be \"true\"; use one of: deny, allow"},
+         "p.yaml:5: \"jit\" cannot be \"true\"; use one of: deny, libraries, engine, allow"},
+        {app + "    path: /a\n    engines: b.so",
+         "p.yaml:5: \"engines\" has an effect only with `jit: engine`; add that"},
         {app + "    path: /a\n    hooks:", "p.yaml:5: \"hooks\" needs a single value"},
         {app + "    path: /a\n    path: /b", "p.yaml:5: \"path\" is given twice"},
         {app + "    path: /a\n  - {name: a, path: /b}", "p.yaml:5: two apps are called \"a\""},
@@ -168,7 +170,7 @@ TEST(Include, AShippedPolicyAuditsUntilItsIncludeSaysOtherwise) {
     const Policy mixed = parse("version: 1\ninclude: [{policy: chrome, mode: enforce}, browsers]");
     EXPECT_EQ(hooks_of(mixed, "a", chrome), Action::block);
     EXPECT_EQ(hooks_of(mixed, "a", firefox), Action::audit);
-    EXPECT_EQ(mixed.apps.size(), 5U);
+    EXPECT_EQ(mixed.apps.size(), 7U);
 }
 
 TEST(Include, GivesGuestsRulesOfTheirOwn) {

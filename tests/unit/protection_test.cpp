@@ -1,7 +1,6 @@
 // What the engine offers to a protection.
 #include <gmock/gmock.h>
 
-#include "engine/kernel_call.hpp"
 #include "model/linux_guest.hpp"
 #include "report/record.hpp"
 
@@ -13,13 +12,10 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-// It refuses to start or load /opt/other, and counts the writes that it is asked about.
+// It counts the writes that it is asked about.
 class Example final : public Protection {
 public:
-    Example()
-        : Protection({.name = "example",
-                      .technique = {"T0000", "Example"},
-                      .operations = {Operation::Kind::exec, Operation::Kind::load_image}}) {}
+    Example() : Protection({.name = "example", .technique = {"T0000", "Example"}}) {}
     Action judge(const Rule& rule, const Operation& /*operation*/) const override {
         return rule.action;
     }
@@ -34,23 +30,11 @@ struct WriteCounter final : ProcessMonitor {
 };
 
 struct ExampleMonitor final : GuestMonitor {
-    explicit ExampleMonitor(const GuestContext& guest) : guest(guest) {}
-
     const Protection& protection() const override { return example; }
     std::unique_ptr<ProcessMonitor> attach(Process& /*process*/) override {
         return std::make_unique<WriteCounter>();
     }
-    Action on_call(KernelCall& call) override {
-        const KernelCall::Arguments& given = call.arguments;
-        const std::vector<std::string> paths = given.program != nullptr ? given.program->paths
-                                               : given.region != nullptr
-                                                   ? guest.os.paths_of(*given.region)
-                                                   : std::vector<std::string>{};
-        return call.app() != nullptr && std::ranges::count(paths, "/opt/other") > 0 ? Action::block
-                                                                                    : Action::allow;
-    }
 
-    const GuestContext& guest;
     Example example;
 };
 
@@ -58,21 +42,10 @@ class Protections : public LinuxGuestTest {
 protected:
     void attach_with_example() {
         std::vector monitors(monitor_factories().begin(), monitor_factories().end());
-        monitors.push_back([](const GuestContext& guest) -> std::unique_ptr<GuestMonitor> {
-            return std::make_unique<ExampleMonitor>(guest);
+        monitors.push_back([](const GuestContext&) -> std::unique_ptr<GuestMonitor> {
+            return std::make_unique<ExampleMonitor>();
         });
         attach("", monitors);
-    }
-
-    bool exec_is_refused(const LinuxModel::Program& caller, const LinuxModel::Library& file) {
-        const Va binprm = model.make(64);
-        model.set(binprm + at.execs.value().binprm_file, file.file);
-        return is_refused(caller, at.execs.value().begin_new_exec, {binprm.value});
-    }
-
-    bool load_is_refused(const LinuxModel::Program& caller, const LinuxModel::Library& file) {
-        return is_refused(caller, at.mmap_region,
-                          {file.file.value, 0xc00000, page_size, lnx::vm_read | lnx::vm_exec, 1});
     }
 
     // From a process whose executable cannot be read, so that nothing can be said about it.
@@ -92,28 +65,6 @@ TEST(Registry, NoTwoProtectionsShareANameAKeyOrAnOperation) {
             EXPECT_EQ(&protection_against(kind), protection) << name_of(kind);
         }
     }
-}
-
-TEST_F(Protections, AnExecCanBeRefused) {
-    attach_with_example();
-    EXPECT_TRUE(exec_is_refused(app, other_file));
-    EXPECT_FALSE(exec_is_refused(app, app_file));
-    EXPECT_FALSE(exec_is_refused(other, other_file));
-}
-
-TEST_F(Protections, ExecHasNoBreakpointUnlessOneOfThemJudgesIt) {
-    const size_t place = at.execs.value().begin_new_exec % page_size;
-    attach();
-    EXPECT_NE(engine->hooked_copy.at(place), 0xcc);
-    attach_with_example();
-    EXPECT_EQ(engine->hooked_copy.at(place), 0xcc);
-}
-
-TEST_F(Protections, AnImageLoadCanBeRefused) {
-    attach_with_example();
-    EXPECT_TRUE(load_is_refused(app, other_file));
-    EXPECT_FALSE(load_is_refused(app, app_file));
-    EXPECT_FALSE(load_is_refused(other, other_file));
 }
 
 TEST_F(Protections, AnInjectionThatCannotBeJudgedIsRefused) {

@@ -31,7 +31,7 @@ protected:
     int calls = 0;
 
     void hook(const uint8_t* instruction) {
-        std::ranges::copy(bytes_of(instruction), &page_at(memory, text).at(0x40));
+        std::ranges::copy(code_of(instruction), &page_at(memory, text).at(0x40));
         breakpoints.add(
             function, address_of(text) + 0x40, [this](Event&) { calls++; }, std::nullopt);
         permissions.commit();
@@ -49,7 +49,7 @@ protected:
 
 TEST_F(Trap, AHookLeavesTheOriginalAloneAndSkipsItsNop) {
     hook(five_byte_nop);
-    EXPECT_EQ(page_at(memory, text)[0x40], bytes_of(five_byte_nop)[0]);
+    EXPECT_EQ(page_at(memory, text)[0x40], code_of(five_byte_nop)[0]);
     EXPECT_EQ(page_at(memory, copy)[0x40], int3);
     EXPECT_EQ(guest_view[text], Access::x);
     Event event = event_on(0, text);

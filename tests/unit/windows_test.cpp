@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "os/windows/loader.hpp"
+#include "os/windows/users.hpp"
 #include "policy/path_pattern.hpp"
 
 namespace vesper {
@@ -57,6 +58,19 @@ TEST(LoaderPath, IsOnlyTheSystemsOwnNtdll) {
     EXPECT_TRUE(nt::is_loader(R"(D:\WINDOWS\SysWOW64\NTDLL.DLL)"));
     EXPECT_FALSE(nt::is_loader(R"(C:\Users\a\Windows\System32\ntdll.dll)"));
     EXPECT_FALSE(nt::is_loader(""));
+}
+
+TEST(WindowsPath, IsAUsersUnlessOnlyAdministratorsCanWriteThere) {
+    for (const char* path : {R"(C:\Windows\System32\a.dll)", R"(c:\program files (x86)\A\a.dll)",
+                             R"(C:\Program Files\Temp\a.dll)", R"(C:\Windows\Templates\a.dll)"}) {
+        EXPECT_FALSE(nt::is_user_writable(path)) << path;
+    }
+    for (const char* path :
+         {R"(C:\Users\u\Downloads\a.dll)", R"(C:\ProgramData\a.dll)", R"(C:\windows\temp\a.dll)",
+          R"(C:\Windows\System32\Tasks\a.dll)", R"(C:\Windows\Tracing:a.dll)",
+          R"(C:\Windows2\a.dll)", R"(E:\Windows\a.dll)", R"(\\server\share\a.dll)", ""}) {
+        EXPECT_TRUE(nt::is_user_writable(path)) << path;
+    }
 }
 
 TEST(Text, KeepsAllOfANameWithAnUnpairedSurrogate) {

@@ -61,6 +61,14 @@ def test_route_works(wine, route):
     assert wine.run(STANDIN, *command)[:2] == (0, expected)
 
 
+# Wine's own stubs are not for copying, so "generated-call" is shown only in the lab.
+@pytest.mark.parametrize("route", sorted(set(routes("provenance")) - {"generated-call"}))
+def test_a_route_that_the_script_leaves_to_the_lab_works(wine, route):
+    paths = {"start": [windows_path(STANDIN)], "load": [windows_path(KIT / "library.dll")]}
+    status, output, _ = wine.run(STANDIN, "provenance", route, *paths.get(route, []))
+    assert (status, set(output.splitlines())) == (0, {"effect"})
+
+
 def test_fault_is_reported_and_survived(wine):
     result = wine.run(STANDIN, "exploit", "not-executable")
     assert result[:2] == (0, "no effect\nexception 0xc0000005\n")

@@ -87,6 +87,27 @@ std::string printable(std::string_view text) {
     return result;
 }
 
+std::string in_single_quotes(std::string_view text) {
+    std::string result;
+    for (const char letter : printable(text)) {
+        result += letter == '\'' ? "''" : std::string(1, letter);
+    }
+    return '\'' + result + '\'';
+}
+
+// A program that has rewritten its arguments as a title has only one, which is left as it is.
+std::string join_arguments(std::span<const std::string> arguments) {
+    std::vector<std::string> words(arguments.begin(), arguments.end());
+    for (std::string& word : words) {
+        if (words.size() > 1 && word.find_first_of(" \t\n") != std::string::npos) {
+            const std::unique_ptr<char, void (*)(void*)> quoted(g_shell_quote(word.c_str()),
+                                                                g_free);
+            word = quoted.get();
+        }
+    }
+    return fmt::format("{}", fmt::join(words, " "));
+}
+
 std::string sha256(std::string_view bytes) {
     const std::unique_ptr<GChecksum, void (*)(GChecksum*)> sum(g_checksum_new(G_CHECKSUM_SHA256),
                                                                g_checksum_free);
@@ -99,8 +120,7 @@ std::string sha256(std::string_view bytes) {
 }
 
 std::string to_hex(std::string_view bytes) {
-    const std::span view(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
-    return fmt::format("{:02x}", fmt::join(view, ""));
+    return fmt::format("{:02x}", fmt::join(bytes_of(bytes), ""));
 }
 
 std::string from_hex(std::string_view digits) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,6 +18,15 @@ bool is_utf8(std::string_view text);
 // For a terminal or a log. Control characters, those that reorder or hide text, and bytes that are
 // not UTF-8 become escapes such as \x1b.
 std::string printable(std::string_view text);
+
+inline std::span<const uint8_t> bytes_of(std::string_view text) {
+    return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
+}
+
+// As YAML has it, and printable.
+std::string in_single_quotes(std::string_view text);
+// One line, as a shell would read it: an argument with a space in it is in quotes.
+std::string join_arguments(std::span<const std::string> arguments);
 
 // Its 32 bytes.
 std::string sha256(std::string_view bytes);

@@ -2,6 +2,8 @@
 #include <deque>
 #include <thread>
 
+#include <fmt/format.h>
+
 #include "base/json_shape.hpp"
 #include "cli/client.hpp"
 #include "cli/terminal.hpp"
@@ -36,8 +38,7 @@ void follow(const AlertsOptions& options, std::string bookmark, const AlertTaker
 }
 
 Json describe_place(const Location& place) {
-    std::string where = place.module.empty() ? fmt::format("{:#x}", place.address.value)
-                                             : fmt::format("{}+{:#x}", place.module, place.offset);
+    std::string where = place_of(place);
     if (!place.symbols.empty()) {
         where += place.symbol_offset == 0 || place.symbol_offset == UINT32_MAX
                      ? fmt::format(" ({})", place.symbols[0])
@@ -57,7 +58,9 @@ Json describe_place(const Location& place) {
 }
 
 void print_field(std::string_view label, const std::string& text) {
-    print_line("{:9}{}", label, text);
+    if (!text.empty()) {
+        print_line("{:9}{}", label, text);
+    }
 }
 
 void print_place(std::string_view label, const Json& place) {
@@ -69,39 +72,75 @@ void print_place(std::string_view label, const Json& place) {
     print_table(rows, std::string(11, ' '));
 }
 
+void print_details(const ProcessDetails& details) {
+    print_field("Command", details.command_line);
+    print_field("User", details.user_name.empty()
+                            ? details.user_id
+                            : fmt::format("{} ({})", details.user_name, details.user_id));
+}
+
+std::optional<Protection::Advice> advice_on(const Alert& alert) {
+    return alert.verdict.protection->advise(alert.operation);
+}
+
 void print_explanation(const Record& record, const Json& places) {
     print_line("{}", record.message);
     fmt::print("\n");
     print_field("When", record.timestamp);
     print_field("Guest", fmt::format("{} ({})", record.guest.name, record.guest.uuid));
+    print_field("Address", fmt::format("{}", fmt::join(record.guest.addresses.ips, ", ")));
     if (!record.alert) {
         return;
     }
-    const auto& [verdict, app, process, operation] = *record.alert;
+    const auto& [verdict, app, process, operation, details, source_details, callers] =
+        *record.alert;
     const Protection::Technique technique = verdict.protection->descriptor().technique;
     print_field("Process", fmt::format("{} (pid {})", process.executable, process.pid));
     if (!process.script.paths.empty()) {
         print_field("Script", process.script.paths[0]);
     }
+    print_details(details);
+    if (!details.parent_executable.empty()) {
+        print_field("Parent",
+                    fmt::format("{} (pid {})", details.parent_executable, process.parent));
+    }
     print_field("Rule", fmt::format("{} of the app \"{}\" ({}, {})", verdict.protection->name(),
                                     app, technique.id, technique.name));
     print_field("Act",
-                fmt::format("{}, {}{}", name_of(operation.kind), name_of(operation.memory),
+                fmt::format("{}, {}{}", name_of(operation.kind),
+                            row_of(operation.kind).has_file ? operation.target.module
+                                                            : name_of(operation.memory),
                             operation.size != 0 ? fmt::format(", {} bytes", operation.size) : ""));
+    print_field("SHA-256", operation.sha256);
+    print_field("Starting", operation.command_line);
     if (operation.source) {
         print_field("By",
                     fmt::format("{} (pid {}){}", operation.source->executable,
                                 operation.source->pid, operation.by_parent ? ", its parent" : ""));
+        print_details(source_details);
     } else if (operation.candidate_modules) {
         print_field("By", "unknown: it may have been done before the process was protected");
     }
-    for (const auto& [key, label] :
-         {std::pair("source", "Source"), {"caller", "Caller"}, {"target", "Target"}}) {
+    for (const auto& [key, label] : {std::pair("source", operation.grant ? "Granted" : "Source"),
+                                     {"caller", "Caller"},
+                                     {"target", "Target"}}) {
         if (places.contains(key)) {
             print_place(label, places[key]);
         }
     }
+    for (const std::string& caller : callers) {
+        print_field(&caller == callers.data() ? "Stack" : "", caller);
+    }
     fmt::print("\n");
+    if (const auto advice = advice_on(*record.alert)) {
+        print_line("{}, by giving the app \"{}\" these keys:", advice->why, app);
+        fmt::print("\n{}", advice->keys);
+        return;
+    }
+    if (operation.grant && operation.grant->on_data && operation.memory == Memory::private_memory) {
+        print_line("This memory is the heap or a module's data. Exploits run code there, and code "
+                   "generators do not.");
+    }
     print_line("If this is harmless: vesper exception suggest {}", record.id);
 }
 
@@ -160,6 +199,9 @@ void explain(const ExplainOptions& options) {
             if (place->address) {
                 report[key] = describe_place(*place);
             }
+        }
+        if (const auto advice = advice_on(*record.alert)) {
+            report["advice"] = {{"why", advice->why}, {"keys", advice->keys}};
         }
     }
     options.json ? print_json(report) : print_explanation(record, report);

@@ -41,7 +41,7 @@ Json describe(const Policy& policy) {
         }
         for (const Rule& rule : app.rules) {
             for (const auto& [key, value] : rule.protection->show_settings(rule)) {
-                entry[key] = value;
+                entry[key] = std::visit([](const auto& one) { return Json(one); }, value);
             }
         }
         entry.update({{"track", app.track},
@@ -77,7 +77,10 @@ void print_apps(const Json& policy) {
         }
         std::vector<std::string> rules;
         for (const std::string_view key : protection_keys()) {
-            rules.push_back(fmt::format("{} {}", key, text_of(app[std::string(key)])));
+            if (const Json& value = app[std::string(key)]; !value.empty()) {
+                rules.push_back(fmt::format(
+                    "{} {}", key, value.is_array() ? '[' + joined(value) + ']' : text_of(value)));
+            }
         }
         print_line("\"{}\": {}{}{}", text_of(app["name"]),
                    fmt::format("{}", fmt::join(rules, ", ")), app["track"] ? ", track" : "",

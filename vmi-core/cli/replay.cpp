@@ -56,7 +56,7 @@ Finding test_policy(const ReplayOptions& options) {
             }
             return;
         }
-        const auto& [name, uuid] = record.guest;
+        const auto& [name, uuid] = std::tie(record.guest.name, record.guest.uuid);
         const auto [own, is_new] = by_guest.try_emplace({name, uuid});
         if (is_new) {
             own->second = policy.for_guest(name, uuid);

@@ -1,6 +1,7 @@
 // vesper exception suggest
 #include <map>
 #include <set>
+#include <sstream>
 
 #include <fmt/format.h>
 
@@ -14,16 +15,8 @@ namespace {
 // Further from an export than this, a write is probably to some other function.
 constexpr uint64_t export_reach = 2 * hook_size;
 
-std::string in_quotes(const std::string& text) {
-    std::string result;
-    for (const char letter : printable(text)) {
-        result += letter == '\'' ? "''" : std::string(1, letter);
-    }
-    return '\'' + result + '\'';
-}
-
 std::string pattern_for(const std::string& path) {
-    return in_quotes(PathPattern::literal(path));
+    return in_single_quotes(PathPattern::literal(path));
 }
 
 bool is_path(const std::string& text) {
@@ -34,8 +27,20 @@ bool is_path(const std::string& text) {
 std::string common_lines(const std::string& app, const Operation& operation) {
     const Protection& protection = protection_against(operation.kind);
     std::string yaml =
-        fmt::format("  - app: {}\n    protection: {}\n", in_quotes(app), protection.name());
+        fmt::format("  - app: {}\n    protection: {}\n", in_single_quotes(app), protection.name());
+    // The caller is most often the loader or the C library's system(), which would narrow nothing.
+    if (row_of(operation.kind).has_file) {
+        return yaml + fmt::format("    target:\n      path: {}\n{}",
+                                  pattern_for(operation.target.module),
+                                  operation.sha256.empty()
+                                      ? ""
+                                      : fmt::format("      sha256: '{}'\n", operation.sha256));
+    }
     if (is_path(operation.writer().module)) {
+        // Whoever may write a place may also leave it changed. Running code is another matter.
+        if (protection.judges(Operation::Kind::execute)) {
+            yaml += fmt::format("    acts: [{}]\n", name_of(operation.kind));
+        }
         yaml +=
             fmt::format("    source:\n      module: {}\n", pattern_for(operation.writer().module));
     } else if (protection.descriptor().operations.size() > 1) {
@@ -126,6 +131,16 @@ std::string caution_for(const Operation& operation) {
     if (operation.kind == Operation::Kind::execute) {
         return "This lets any code run from that kind of memory, an exploit's too.";
     }
+    if (operation.kind == Operation::Kind::system_call ||
+        operation.kind == Operation::Kind::stack_pivot) {
+        return "This lets an exploit make its system calls in the same way.";
+    }
+    if (operation.kind == Operation::Kind::exec) {
+        return "An exploit could start it too, with any arguments.";
+    }
+    if (operation.kind == Operation::Kind::load_image) {
+        return operation.sha256.empty() ? "An ordinary user can put any code at this path." : "";
+    }
     if (operation.kind == Operation::Kind::write &&
         operation.instruction.address < user_range.end && operation.instruction.address &&
         operation.writer().module.empty()) {
@@ -143,10 +158,24 @@ std::string caution_for(const Operation& operation) {
                             : "Nothing is known of who did this, so it lets anyone do the same.";
 }
 
+// The keys belong in an app that may be in any file, so they cannot simply be added to the end of
+// one.
+std::string as_comment(const Protection::Advice& advice, const std::string& app) {
+    std::string text = printable(
+        fmt::format("{}, by giving the app {} these keys:", advice.why, in_single_quotes(app)));
+    text = "\n# " + text + "\n";
+    std::istringstream keys(advice.keys);
+    for (std::string line; std::getline(keys, line);) {
+        text += fmt::format("#     {}\n", line);
+    }
+    return text;
+}
+
 // An alert may not hold enough, as when a path was too long for it.
 void check(const std::string& yaml, const Alert& alert, const std::string& id) {
     const std::string app =
-        fmt::format("version: 1\napps: [{{name: {}, path: /a}}]\n", in_quotes(alert.app));
+        fmt::format("version: 1\napps: [{{name: {}, path: /a, {}: block}}]\n",
+                    in_single_quotes(alert.app), alert.verdict.protection->name());
     try {
         const Policy policy = parse_policy(app + yaml, "it").for_guest("", "");
         for (const Operation& operation : with_consequences(alert.operation)) {
@@ -164,6 +193,7 @@ void check(const std::string& yaml, const Alert& alert, const std::string& id) {
 void suggest_exception(const SuggestOptions& options) {
     std::vector<std::pair<Alert, std::string>> alerts;
     std::map<Sort, std::pair<Locations, std::string>> drafts; // With their cautions.
+    std::set<std::string> advice_given;
     const auto add = [&](const Alert& alert) {
         for (const Operation& operation : with_consequences(alert.operation)) {
             auto& [places, caution] = drafts[sort_of(alert.app, operation)];
@@ -176,10 +206,21 @@ void suggest_exception(const SuggestOptions& options) {
         if (!record.alert) {
             throw Error("alert {} is of no rule, so no exception applies: {}", id, record.message);
         }
-        alerts.emplace_back(*record.alert, record.id);
-        add(*record.alert);
+        const Alert& alert = *record.alert;
+        if (const auto advice = alert.verdict.protection->advise(alert.operation)) {
+            advice_given.insert(as_comment(*advice, alert.app));
+        } else {
+            alerts.emplace_back(alert, record.id);
+            add(alert);
+        }
     }
-    size_t count = alerts.size();
+    const std::string advice = fmt::format("{}", fmt::join(advice_given, ""));
+    if (alerts.empty()) {
+        options.json ? print_json({{"alerts", options.ids.size()}, {"yaml", advice}})
+                     : fmt::print("{}", advice);
+        return;
+    }
+    size_t count = options.ids.size();
     if (options.similar) {
         count = 0;
         std::set<std::string> kinds;
@@ -203,14 +244,15 @@ void suggest_exception(const SuggestOptions& options) {
     const std::string last_day =
         timestamp_of(std::chrono::system_clock::now() + std::chrono::days(options.days))
             .substr(0, 10);
-    std::string yaml = "\nexceptions:\n"; // The file that it is added to may not end its last line.
+    std::string yaml =
+        advice + "\nexceptions:\n"; // The file that it is added to may not end its last line.
     for (const auto& [sort, draft] : drafts) {
         if (sort.second != 0 && drafts.contains({sort.first, 0})) {
             continue; // That one has no bounds, and so takes this in.
         }
         yaml += draft.second.empty() ? "" : fmt::format("  # {}\n", draft.second);
         yaml += fmt::format("{}{}    reason: {}\n    expires: {}\n", sort.first,
-                            draft.first.lines(), in_quotes(reason), last_day);
+                            draft.first.lines(), in_single_quotes(reason), last_day);
     }
     for (const auto& [alert, id] : alerts) {
         check(yaml, alert, id);

@@ -22,14 +22,19 @@ struct Options {
     bool enable_altp2m = false;
     unsigned deadline = 5;
     unsigned heartbeat = 60;
+    std::string command_lines = "masked";
     int verbosity = 0;
 };
+
+const std::map<std::string, CommandLines> command_line_modes = {
+    {"masked", CommandLines::masked}, {"full", CommandLines::full}, {"none", CommandLines::none}};
 
 bool supervise(const Options& options) {
     Settings settings{.policy = load_policy(options.policy),
                       .policy_path = std::filesystem::absolute(options.policy),
                       .profiles = Profiles(options.profile),
                       .state = options.state,
+                      .command_lines = command_line_modes.at(options.command_lines),
                       .agent = options.agent == "on",
                       .enable_altp2m = options.enable_altp2m,
                       .deadline = std::chrono::seconds(options.deadline),
@@ -71,6 +76,10 @@ int run(int argc, char** argv) {
     app.add_option(
         "--syslog", options.output.syslog,
         "Also send alerts, as CEF, to udp://HOST[:PORT], tcp://HOST[:PORT] or a socket's path");
+    app.add_option("--command-lines", options.command_lines,
+                   "What alerts show of command lines, which may hold secrets")
+        ->check(CLI::IsMember(command_line_modes))
+        ->capture_default_str();
     app.add_option("--metrics", options.metrics,
                    "Serve Prometheus metrics at [HOST:]PORT; the host defaults to 127.0.0.1");
     app.add_option("--socket", options.socket,

@@ -7,6 +7,7 @@
 #include "guest/journal_file.hpp"
 #include "os/discovery.hpp"
 #include "policy/policy.hpp"
+#include "report/alerts.hpp"
 
 namespace vesper {
 
@@ -18,6 +19,7 @@ struct Settings {
     std::string policy_path;
     Profiles profiles;
     std::string state;
+    CommandLines command_lines = CommandLines::masked;
     bool agent = true;
     bool enable_altp2m = false;
     Clock::duration deadline;

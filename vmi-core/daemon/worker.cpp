@@ -24,6 +24,7 @@ using Phase = WorkerStatus::Phase;
 
 constexpr auto beat_interval = 250ms;
 constexpr auto tick_interval = 1s;
+constexpr auto address_interval = 30s;
 constexpr auto boot_patience = 3min;
 constexpr auto lock_patience = 3s;
 // Far above what the limits on a guest add up to. Past it, the worker detaches and is replaced.
@@ -44,6 +45,7 @@ public:
           domain_(host_, guest), name_{name, domain_.uuid()},
           alerts_([&link](const std::string& line) { return link.send(Link::Kind::alert, line); }) {
         domain_.rename(name); // It must be the one that the supervisor has matched the policy with.
+        alerts_.show_command_lines(settings.command_lines);
         domain_.progress = [this] { worker_status_.beats++; };
     }
 
@@ -57,6 +59,7 @@ private:
     void take_messages(Session* session);
     void follow_policy(Session* session);
     void notice_expiry(Session& session);
+    void read_addresses(Session& session);
     void publish(Session& session);
     void check_self(Session& session);
     void note_protected();
@@ -77,6 +80,7 @@ private:
     std::future<Policy> next_policy_;
     uint64_t next_generation_ = 0;
     std::string next_name_;
+    Clock::time_point addresses_read_;
     WallTime expiry_checked_ = std::chrono::system_clock::now();
 };
 
@@ -168,6 +172,7 @@ Phase Worker::serve(Session& session) {
                  session.counters().agent ? "on" : "off");
     worker_status_.counters = session.counters();
     worker_status_.attached_at = Clock::now();
+    read_addresses(session);
     note_protected();
     worker_status_.phase = Phase::protecting;
     link_.send(Link::Kind::wake);
@@ -182,6 +187,9 @@ Phase Worker::serve(Session& session) {
             session.tick();
             alerts_.tick(name_);
             notice_expiry(session);
+            if (Clock::now() - addresses_read_ >= address_interval) {
+                read_addresses(session);
+            }
             publish(session);
             next_tick = Clock::now() + tick_interval;
         }
@@ -285,6 +293,11 @@ void Worker::notice_expiry(Session& session) {
     if (any) {
         session.reload(settings_.policy);
     }
+}
+
+void Worker::read_addresses(Session& session) {
+    addresses_read_ = Clock::now();
+    session.set_addresses(name_.addresses = host_.addresses_of(domain_.id()));
 }
 
 void Worker::publish(Session& session) {

@@ -1,11 +1,13 @@
 #include "engine/describe.hpp"
 
+#include "engine/call_stack.hpp"
 #include "image/symbols.hpp"
 
 namespace vesper {
 namespace {
 
 constexpr uint64_t cost_of_alert = 1024;
+constexpr size_t candidate_limit = 512;
 
 } // namespace
 
@@ -38,6 +40,30 @@ Operation operation_on(const Process& process, const Span& span, Va address, Ope
 void name_source(Operation& operation, const GuestOs& os, const Event& event, SpaceId target) {
     operation.source = os.current(event);
     operation.by_parent = is_parent(os, *operation.source, target);
+}
+
+std::vector<std::string> loaded_modules(const Process& process) {
+    std::set<std::string> paths;
+    for (const Span& span : process.modules().spans_within(user_range)) {
+        for (const std::string& path : span.loaded->paths()) {
+            if (paths.size() < candidate_limit) {
+                paths.insert(path);
+            }
+        }
+    }
+    return {paths.begin(), paths.end()};
+}
+
+void name_caller(Operation& operation, const Process& process, const Event& event) {
+    operation.source = process.info();
+    operation.instruction = caller_in(process, event).place;
+}
+
+void name_file(Operation& operation, std::vector<std::string> paths) {
+    if (!paths.empty()) {
+        operation.target.module = std::move(paths.front());
+        operation.target.other_paths.assign(paths.begin() + 1, paths.end());
+    }
 }
 
 bool is_loading(const Process& process, const Event& event, const Span& span, Va address) {

@@ -7,12 +7,33 @@ namespace vesper {
 void Dispatcher::may_execute(SpaceId space, Range range) {
     if (Process* process = processes_.find(space)) {
         process->page_tables().cover(range);
+        if (range == user_range) {
+            process->notify(&ProcessMonitor::on_losing_track);
+        }
     }
 }
 
-void Dispatcher::making_executable(SpaceId space, Range range) {
+void Dispatcher::mapping_executable(const Event& event, SpaceId space, const Region& region) {
     if (Process* process = processes_.find(space)) {
-        process->notify(&ProcessMonitor::on_making_executable, range);
+        process->notify(&ProcessMonitor::on_mapping_executable, event, region);
+    }
+}
+
+void Dispatcher::replacing(SpaceId space, Range range) {
+    if (Process* process = processes_.find(space)) {
+        process->notify(&ProcessMonitor::on_replacing, range);
+    }
+}
+
+void Dispatcher::mapping_code(SpaceId space, const Region& region) {
+    if (Process* process = processes_.find(space)) {
+        process->modules().on_mapping(region);
+    }
+}
+
+void Dispatcher::thread_started(SpaceId space, Va stack) {
+    if (Process* process = processes_.find(space)) {
+        process->notify(&ProcessMonitor::on_thread_started, stack);
     }
 }
 
@@ -22,28 +43,53 @@ void Dispatcher::reprotecting(SpaceId space, Range range, bool writable) {
     }
 }
 
-Action Dispatcher::mapping_code(const Event& event, SpaceId space, const Region& region) {
+Action Dispatcher::calling(const Event& event, SpaceId space) {
+    return processes_.find(space) != nullptr
+               ? decide(event, {.kind = Operation::Kind::system_call, .target = space})
+               : Action::allow;
+}
+
+Action Dispatcher::loading(const Event& event, SpaceId space, const Region& region) {
+    return region.name_handle != 0 && processes_.find(space) != nullptr
+               ? decide(event,
+                        {.kind = Operation::Kind::load_image, .target = space, .region = &region})
+               : Action::allow;
+}
+
+Action Dispatcher::making_executable(const Event& event, SpaceId space, Range range) {
     Process* process = processes_.find(space);
-    if (process == nullptr || !region.executable) {
+    if (process == nullptr) {
         return Action::allow;
     }
-    const Action action =
-        decide(event, {.kind = Operation::Kind::load_image, .target = space, .region = &region});
-    if (action < Action::block) {
-        process->modules().on_mapping(region);
+    std::optional<std::vector<Region>> regions;
+    try {
+        regions = process->memory().regions_in(range);
+    } catch (const GuestFault& fault) {
+        guest_.enforcer.report_degraded(Cause::guest_fault, fault.what());
     }
-    return action;
+    if (!regions) {
+        process->notify(&ProcessMonitor::on_replacing, range);
+        return Action::allow;
+    }
+    for (const Region& region : *regions) {
+        if (const Action action = region.executable ? Action::allow : loading(event, space, region);
+            action >= Action::block) {
+            return action;
+        }
+    }
+    for (const Region& region : *regions) {
+        process->notify(&ProcessMonitor::on_making_executable, event, region, range & region.range);
+    }
+    return Action::allow;
 }
 
-Action Dispatcher::executing(const Event& event, SpaceId space, const FileNames& program) {
-    return decide(event, {.kind = Operation::Kind::exec, .target = space, .program = &program});
-}
-
-bool Dispatcher::intercepts_exec() const {
-    return std::ranges::any_of(monitors_, [](const auto& monitor) {
-        return std::ranges::count(monitor->protection().descriptor().operations,
-                                  Operation::Kind::exec) > 0;
-    });
+// A program that cannot be described is still put to the protections, which may refuse it for that.
+Action Dispatcher::executing(const Event& event, SpaceId space,
+                             const std::function<Launch()>& describe) {
+    return processes_.find(space) != nullptr
+               ? decide(event,
+                        {.kind = Operation::Kind::exec, .target = space, .launch = &describe})
+               : Action::allow;
 }
 
 Action Dispatcher::writing(const Event& event, SpaceId target, Range range) {

@@ -26,15 +26,20 @@ public:
     void ended(SpaceId space) override { processes_.remove(space); }
     void roots_moved() override { processes_.follow_roots(); }
     void may_execute(SpaceId space, Range range) override;
-    void making_executable(SpaceId space, Range range) override;
+    void mapping_executable(const Event& event, SpaceId space, const Region& region) override;
+    void replacing(SpaceId space, Range range) override;
+    void mapping_code(SpaceId space, const Region& region) override;
+    void thread_started(SpaceId space, Va stack) override;
     void reprotecting(SpaceId space, Range range, bool writable) override;
     bool retiming(const File& file, uint64_t modified, bool in_future) override {
         return guest_.modules.retime(file, modified, in_future);
     }
     void changing(const File& file) override { guest_.modules.distrust(file); }
-    Action mapping_code(const Event& event, SpaceId space, const Region& region) override;
-    Action executing(const Event& event, SpaceId space, const FileNames& program) override;
-    bool intercepts_exec() const override;
+    Action calling(const Event& event, SpaceId space) override;
+    Action loading(const Event& event, SpaceId space, const Region& region) override;
+    Action making_executable(const Event& event, SpaceId space, Range range) override;
+    Action executing(const Event& event, SpaceId space,
+                     const std::function<Launch()>& describe) override;
     Action writing(const Event& event, SpaceId target, Range range) override;
     Action injecting(const Event& event, SpaceId target, Operation::Kind kind) override;
 

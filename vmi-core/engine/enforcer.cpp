@@ -11,7 +11,7 @@ Action Enforcer::decide(const App& app, const ProcessInfo& process, const Operat
     if (verdict.exception != nullptr) {
         hits_[verdict.exception->id]++;
     } else if (verdict.action != Action::allow) {
-        alerts_.raise(guest_, {verdict, app.name, process, operation});
+        raise({verdict, app.name, process, operation});
     }
     return verdict.action;
 }
@@ -19,7 +19,7 @@ Action Enforcer::decide(const App& app, const ProcessInfo& process, const Operat
 Action Enforcer::decide(const Rule& rule, const Operation& operation) {
     const Action action = std::min(rule.protection->judge(rule, operation), Action::block);
     if (action != Action::allow) {
-        alerts_.raise(guest_, {.verdict = {rule.protection, action}, .operation = operation});
+        raise({.verdict = {rule.protection, action}, .operation = operation});
     }
     return action;
 }
@@ -33,7 +33,21 @@ Action Enforcer::enforce(const App& app, const ProcessInfo& process, const Opera
     return action;
 }
 
+void Enforcer::raise(const Alert& alert) {
+    alerts_.raise(guest_, alert, [this](Alert& written) { add_context_(written, event_); });
+}
+
+void Enforcer::require_provenance(std::string_view key) {
+    if (!os_.knows_provenance() && lacking_.insert(key).second) {
+        report_degraded(Cause::profile,
+                        fmt::format("its profile lacks some of what `{}` needs; import the "
+                                    "original profile again",
+                                    key));
+    }
+}
+
 void Enforcer::finish(Event* event) {
+    event_ = nullptr;
     for (const ProcessInfo& process : std::exchange(pending_kills_, {})) {
         try {
             os_.kill(event, process.space);

@@ -12,8 +12,14 @@ namespace vesper {
 // Applies exceptions to verdicts, raises their alerts, and carries out kills.
 class Enforcer {
 public:
-    Enforcer(GuestOs& os, AlertLog& alerts, GuestName guest)
-        : os_(os), alerts_(alerts), guest_(std::move(guest)) {}
+    // It is called only for the alerts that are written.
+    using AddContext = std::function<void(Alert& alert, const Event* event)>;
+    Enforcer(GuestOs& os, AlertLog& alerts, GuestName guest, AddContext add_context)
+        : os_(os), alerts_(alerts), guest_(std::move(guest)), add_context_(std::move(add_context)) {
+    }
+
+    // The event that is being answered, until finish().
+    void begin(const Event& event) { event_ = &event; }
 
     // The caller carries the action out.
     Action decide(const App& app, const ProcessInfo& process, const Operation& operation);
@@ -29,14 +35,22 @@ public:
     }
     // Sums up the audited operations that have had no alert of their own.
     void write_summaries() { alerts_.write_summaries(guest_); }
+    // Tells the first time that a policy asks for something which the guest's profile cannot give.
+    void require_provenance(std::string_view key);
     void rename(std::string name) { guest_.name = std::move(name); }
+    void set_addresses(NetworkAddresses addresses) { guest_.addresses = std::move(addresses); }
     // Since this was last called.
     Hits take_hits() { return std::exchange(hits_, {}); }
 
 private:
+    void raise(const Alert& alert);
+
     GuestOs& os_;
     AlertLog& alerts_;
     GuestName guest_;
+    AddContext add_context_;
+    const Event* event_ = nullptr;
+    std::set<std::string_view> lacking_; // The keys that require_provenance() has told of.
     std::vector<ProcessInfo> pending_kills_;
     Hits hits_;
 };

@@ -1,5 +1,7 @@
 #include "engine/engine.hpp"
 
+#include "engine/alert_context.hpp"
+
 namespace vesper {
 
 Engine::Engine(const Platform& platform, Settings settings, AlertLog& alerts)
@@ -9,7 +11,10 @@ Engine::Engine(const Platform& platform, Settings settings, AlertLog& alerts)
       execute_view(platform.make_scratch_view, permissions, platform.guest_view.id()),
       breakpoints({platform.memory, platform.guest_view, permissions, stepper,
                    platform.allocate_frame, platform.offload_breakpoint, platform.journal}),
-      enforcer(platform.os, alerts, std::move(settings.name)),
+      enforcer(platform.os, alerts, std::move(settings.name),
+               [this](Alert& alert, const Event* event) {
+                   add_context(alert, context.os, processes, event);
+               }),
       modules(platform.os, platform.memory, permissions),
       dirty_logs(platform.memory, permissions, platform.filter),
       context{platform.os,  platform.memory, permissions, page_tables,

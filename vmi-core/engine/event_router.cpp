@@ -12,6 +12,7 @@ namespace vesper {
 
 void EventRouter::handle(Event& event) {
     parts_.counters.exits++;
+    parts_.guest.enforcer.begin(event);
     spdlog::trace("vCPU {} view {}: event {} at {:#x}, access {} to {:#x} ({:#x}){}", event.vcpu,
                   event.view, int(event.kind), event.registers.rip.value, int(event.attempted),
                   event.physical.value, event.linear.value_or(Va{}).value,

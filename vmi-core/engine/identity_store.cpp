@@ -2,6 +2,8 @@
 // with the name of its layout, and one that a reader does not know is passed over.
 #include "engine/identity_store.hpp"
 
+#include <cerrno>
+#include <cstring>
 #include <fcntl.h>
 #include <fstream>
 
@@ -150,6 +152,9 @@ void IdentityStore::prune(const std::vector<ProcessInfo>& running,
         if (!path_.empty()) {
             replace_file(path_, text);
             file_ = Handle(open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+            if (!file_) {
+                throw Error("{}: cannot open it: {}", path_, std::strerror(errno));
+            }
             failing_ = false;
         }
     } catch (const Error& error) {

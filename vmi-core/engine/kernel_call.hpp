@@ -10,10 +10,10 @@ class KernelCall {
 public:
     struct Arguments {
         Operation::Kind kind;
-        SpaceId target;                     // The process that the call concerns.
-        Range range;                        // For write_remote, which may be a process's own write.
-        const Region* region = nullptr;     // For load_image.
-        const FileNames* program = nullptr; // For exec.
+        SpaceId target;                 // The process that the call concerns.
+        Range range;                    // For write_remote, which may be a process's own write.
+        const Region* region = nullptr; // For load_image.
+        const std::function<Launch()>* launch = nullptr; // For exec.
     };
     KernelCall(ProcessTable& processes, const Event& event, const Arguments& arguments)
         : event(event), arguments(arguments), process(processes.find(arguments.target)),
@@ -26,6 +26,10 @@ public:
     const App* known_app() const { return process != nullptr ? &process->app() : app_; }
     // Only if it has an app.
     const ProcessInfo& info() const { return process != nullptr ? process->info() : info_.value(); }
+    // Any program's app, or null if the policy does not name it.
+    const App* app_of(const ProcessInfo& program) const {
+        return processes_.policy().app_for(program);
+    }
     // What a write would do to the target's module code or import tables, if anything.
     const std::optional<Operation>& write_to_module();
 

@@ -53,8 +53,17 @@ public:
     // A restriction that is made here is in force before the guest can use the page.
     virtual void on_mapped(const MappedPage& /*mapped*/) {}
     virtual void on_unmapped(Range /*range*/) {}
+    // Protection begins, for a process that is not a fork.
+    virtual void on_start(Loader /*loader*/) {}
+    // The event's thread is making this part of a region executable.
+    virtual void on_making_executable(const Event& /*event*/, const Region& /*region*/,
+                                      Range /*part*/) {}
+    // Any of its memory may become executable, with no word of it.
+    virtual void on_losing_track() {}
     // As in OsEvents.
-    virtual void on_making_executable(Range /*range*/) {}
+    virtual void on_mapping_executable(const Event& /*event*/, const Region& /*region*/) {}
+    virtual void on_replacing(Range /*range*/) {}
+    virtual void on_thread_started(Va /*stack*/) {}
     virtual void on_reprotecting(Range /*range*/, bool /*writable*/) {}
 
     // The process has faulted on a fetch. Returns false if that is not this monitor's doing.

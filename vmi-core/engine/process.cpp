@@ -20,6 +20,13 @@ Process::Process(const GuestContext& guest, const GuestMonitors& monitors, Proce
 
 void Process::start(Loader loader) {
     const auto regions = memory_.regions_in(user_range);
+    notify(&ProcessMonitor::on_start, loader);
+    const auto grows_as_code = [](const Region& region) {
+        return region.grows && region.executable;
+    };
+    if (!regions || std::ranges::any_of(*regions, grows_as_code)) {
+        notify(&ProcessMonitor::on_losing_track);
+    }
     // One that is already running may be past a breakpoint, on its way to mapping something.
     if (regions && loader == Loader::at_work && guest_.os.announces_code(info_.space)) {
         Coverage coverage;

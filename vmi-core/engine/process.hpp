@@ -36,6 +36,16 @@ public:
         return guest_.enforcer.enforce(*app_, info_, operation);
     }
 
+    // Its monitor of this type. One must have been attached.
+    template <class Monitor>
+    Monitor& monitor() const {
+        for (const auto& one : monitors_) {
+            if (auto* found = dynamic_cast<Monitor*>(one.get())) {
+                return *found;
+            }
+        }
+        throw std::logic_error("the process has no such monitor");
+    }
     // Calls a function of each of its monitors.
     template <class... Parameters, class... Arguments>
     void notify(void (ProcessMonitor::*function)(Parameters...), const Arguments&... arguments) {

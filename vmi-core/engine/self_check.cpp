@@ -96,7 +96,9 @@ void SelfCheck::check_unwatched(Walk& state, uint64_t entry, unsigned level, Va 
         return;
     }
     if (vesper_is_leaf(entry, level)) {
-        if ((entry & VESPER_NO_EXECUTE) == 0) {
+        if ((entry & VESPER_NO_EXECUTE) == 0 &&
+            !(state.process.space.is_exempt({base, base + entry_span(level)}) &&
+              state.process.may_run(base, frame_in(entry)))) {
             find(fmt::format("{}: {:#x} is executable, but its table is not watched",
                              state.process.name, base.value));
         }

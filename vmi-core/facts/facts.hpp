@@ -12,6 +12,12 @@ namespace vesper {
 
 using WallTime = std::chrono::system_clock::time_point;
 
+// A guest's, as far as Xen knows them.
+struct NetworkAddresses {
+    std::vector<std::string> ips;
+    std::vector<std::string> macs; // As ECS writes them: 00-16-3E-00-00-01.
+};
+
 // An address space. All that share one are one process to us.
 using SpaceId = Number<struct AddressSpace>;
 
@@ -25,6 +31,28 @@ struct ProcessInfo {
     FileNames script;       // Those of the script that it was started for, if any.
     // Tells one start of a program from another. It lasts until the next exec, and forks share it.
     uint64_t image = 0;
+};
+
+// What an analyst needs to know of a process, and no verdict does. Any part may be unknown.
+struct ProcessDetails {
+    std::string user_id; // A uid, or a SID.
+    std::string user_name;
+    std::string command_line; // As the process's own memory has it, secrets and all.
+    std::string parent_executable;
+};
+
+// Where a thread stands in user mode, or will when it leaves the kernel.
+struct UserContext {
+    Va instruction;
+    Va stack;
+    bool wide = true; // It runs 64-bit code.
+};
+
+// A program that a process is about to start.
+struct Launch {
+    FileNames program; // Real paths only. For a script, this is its interpreter.
+    FileNames script;
+    std::string command_line;
 };
 
 // A file that can be mapped.
@@ -54,10 +82,10 @@ struct Region {
     bool grows = false;   // The kernel treats it as a stack.
     // The kernel runs copies of traced instructions here, and only it writes them.
     bool for_tracing = false;
-    // Backing::file is a private mapping of an ordinary file.
+    // Backing::file is a private mapping of an ordinary file. Shared memory may have a file too.
     File file;
     uint64_t offset = 0;
-    uint64_t name_handle = 0;
+    uint64_t name_handle = 0; // Zero if there is no file, or it has no name.
 
     uint64_t offset_of(Va address) const { return offset + (address - range.begin); }
 };

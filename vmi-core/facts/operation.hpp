@@ -38,6 +38,15 @@ struct Location {
     bool wide = true; // Whether that is 64-bit code.
 };
 
+// How memory outside modules came to be executable. The operation's source is who made it so.
+struct Grant {
+    bool by_program = false; // The call came from the process's own executable.
+    bool indirect = false;   // It went through a pointer, as one that is passed on for others does.
+    bool on_data = false;    // The memory is the heap, or part of a file's mapping.
+
+    bool operator==(const Grant&) const = default;
+};
+
 // The bytes that an inline hook needs.
 constexpr uint64_t hook_size = 16;
 
@@ -46,6 +55,8 @@ struct Operation {
     // Each has a row in `operation_kinds`. Their order means nothing.
     enum class Kind {
         execute,
+        system_call,   // From outside module code.
+        stack_pivot,   // A system call on memory that is not a stack.
         write,         // Through the process's own address space.
         write_file,    // To the file behind a module.
         replace_page,  // Other content has appeared at a guarded address.
@@ -72,6 +83,9 @@ struct Operation {
     std::optional<std::vector<std::string>> candidate_modules;
     std::optional<uint64_t> unread; // The part of the module's file that would name the target.
     bool can_be_dropped = true;
+    std::optional<Grant> grant; // If we saw the target made executable.
+    std::string sha256;         // Of the file that is loaded, in hex, if it could be read.
+    std::string command_line;   // Of the program that is started.
 
     const Location& writer() const { return caller.module.empty() ? instruction : caller; }
 };
@@ -79,13 +93,16 @@ struct Operation {
 struct OperationKind {
     Operation::Kind kind;
     std::string_view name;   // In policies and alerts.
-    std::string_view phrase; // Comes before the memory in an alert's message.
+    std::string_view phrase; // Comes before the memory or the file in an alert's message.
     bool has_target;         // It touches an address that an exception can name.
     bool has_size;           // The number of bytes that it writes can be known.
+    bool has_file = false;   // Its target is a whole file.
 };
 
 constexpr auto operation_kinds = std::to_array<OperationKind>({
     {Operation::Kind::execute, "execute", "execution of", true, false},
+    {Operation::Kind::system_call, "system_call", "a system call from", true, false},
+    {Operation::Kind::stack_pivot, "stack_pivot", "a system call with its stack in", true, false},
     {Operation::Kind::write, "write", "a write to", true, true},
     {Operation::Kind::write_file, "write_file", "a write to the file behind", true, false},
     {Operation::Kind::replace_page, "replace_page", "a change to", true, true},
@@ -94,8 +111,8 @@ constexpr auto operation_kinds = std::to_array<OperationKind>({
     {Operation::Kind::start_thread, "start_thread", "a thread started in", false, false},
     {Operation::Kind::queue_apc, "queue_apc", "an APC queued in", false, false},
     {Operation::Kind::map_section, "map_section", "a section mapped into", false, false},
-    {Operation::Kind::exec, "exec", "a program started in", true, false},
-    {Operation::Kind::load_image, "load_image", "a file loaded as", true, false},
+    {Operation::Kind::exec, "exec", "starting", true, false, true},
+    {Operation::Kind::load_image, "load_image", "loading code from", true, false, true},
 });
 
 constexpr const OperationKind& row_of(Operation::Kind kind) {

@@ -31,6 +31,9 @@ public:
 
     // Returns once every running process is under it. Pass the same again to have what an expired
     // exception let run judged afresh.
+    void set_addresses(NetworkAddresses addresses) {
+        engine_.enforcer.set_addresses(std::move(addresses));
+    }
     void reload(const Policy& policy);
     // The guest's own part of it.
     const Policy& policy() const { return engine_.processes.policy(); }

@@ -13,8 +13,20 @@
 
 namespace vesper {
 
-enum class Resource { processes, tables, denied, marks, spans, modules, guards, copies, saved };
-constexpr size_t resource_count = 9;
+enum class Resource {
+    processes,
+    tables,
+    denied,
+    marks,
+    spans,
+    modules,
+    guards,
+    copies,
+    saved,
+    code_ranges,
+    grantors,
+};
+constexpr size_t resource_count = 11;
 
 struct Limit {
     uint64_t process;
@@ -41,6 +53,10 @@ struct Limits {
         {16384, 262144, "private copies of module pages", "further copies are not guarded",
          "private_copies"},
         {16384, 131072, "saved pages", "further copies are not compared after swap", "saved_pages"},
+        {32768, 131072, "ranges made executable", "who made its memory executable is forgotten",
+         "code_ranges"},
+        {256, 8192, "calls that make memory executable",
+         "who made its memory executable is forgotten", "granting_calls"},
     }};
     // In one event, in the steps of PhysicalMemory::effort.
     Limit work = {24 << 20, 32 << 20, "steps of work in one event", "the rest went unchecked",

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include <Zydis/Zydis.h>
+
+#include "base/text.hpp"
 
 namespace vesper {
 namespace {
@@ -146,14 +149,54 @@ uint64_t bytes_written(std::span<const uint8_t> code, bool wide, const Registers
     return (cpu.rflags & direction_flag) == 0 && count <= UINT32_MAX ? size * count : 0;
 }
 
-bool ends_in_call(std::span<const uint8_t> code, bool wide) {
+// The last bytes of a fixed call can read as an indirect one, so the longer reading comes first.
+Call call_at_end(std::span<const uint8_t> code, bool wide) {
     for (Instruction instruction; !code.empty(); code = code.subspan(1)) {
         if (decode(code, instruction, wide) && instruction.head.length == code.size() &&
             instruction.head.mnemonic == ZYDIS_MNEMONIC_CALL) {
-            return true;
+            const ZydisDecodedOperand& target = instruction.operands[0];
+            const bool fixed =
+                target.type == ZYDIS_OPERAND_TYPE_IMMEDIATE ||
+                (target.type == ZYDIS_OPERAND_TYPE_MEMORY && target.mem.base == ZYDIS_REGISTER_RIP);
+            return fixed ? Call::fixed : Call::indirect;
         }
     }
-    return false;
+    return Call::none;
+}
+
+std::optional<uint64_t> distance_to_return(const CodeReader& read, Va address, bool wide) {
+    constexpr int instruction_limit = 64;
+    const auto writes_stack_pointer = [](const ZydisDecodedOperand& operand) {
+        return operand.type == ZYDIS_OPERAND_TYPE_REGISTER &&
+               (operand.reg.value == ZYDIS_REGISTER_RSP ||
+                operand.reg.value == ZYDIS_REGISTER_ESP) &&
+               (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0;
+    };
+    uint64_t distance = 0;
+    Instruction next;
+    for (int i = 0; i < instruction_limit && decode(bytes_of(read(address)), next, wide); i++) {
+        address += next.head.length;
+        const ZydisMnemonic mnemonic = next.head.mnemonic;
+        const auto& [first, second] = std::tie(next.operands[0], next.operands[1]);
+        if (mnemonic == ZYDIS_MNEMONIC_RET) {
+            return distance;
+        }
+        if (mnemonic == ZYDIS_MNEMONIC_JMP && first.type == ZYDIS_OPERAND_TYPE_IMMEDIATE) {
+            address += first.imm.value.u;
+        } else if (mnemonic == ZYDIS_MNEMONIC_POP && !writes_stack_pointer(first)) {
+            distance += wide ? 8 : 4;
+        } else if (mnemonic == ZYDIS_MNEMONIC_ADD && writes_stack_pointer(first) &&
+                   second.type == ZYDIS_OPERAND_TYPE_IMMEDIATE) {
+            distance += second.imm.value.u;
+        } else if (mnemonic == ZYDIS_MNEMONIC_JMP || mnemonic == ZYDIS_MNEMONIC_INT3 ||
+                   (mnemonic != ZYDIS_MNEMONIC_CALL &&
+                    std::any_of(next.operands.begin(),
+                                next.operands.begin() + next.head.operand_count,
+                                writes_stack_pointer))) {
+            break;
+        }
+    }
+    return std::nullopt;
 }
 
 std::vector<Disassembled> disassemble(std::span<const uint8_t> code, Va address, bool wide) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -37,7 +38,15 @@ size_t nop_length(std::span<const uint8_t> code);
 uint64_t bytes_written(std::span<const uint8_t> code, bool wide, const Registers& cpu);
 
 constexpr size_t longest_call = 8;
-bool ends_in_call(std::span<const uint8_t> code, bool wide);
+// A fixed call has its target, or the place of its target, in the instruction.
+enum class Call { none, fixed, indirect };
+Call call_at_end(std::span<const uint8_t> code, bool wide);
+
+// As many bytes of the instruction at an address as can be read.
+using CodeReader = std::function<std::string(Va address)>;
+// How far above the stack pointer a function's return address is, when it stands at `address`. This
+// follows its code to a return, taking no conditional branch. Nothing, if that does not tell.
+std::optional<uint64_t> distance_to_return(const CodeReader& read, Va address, bool wide);
 
 struct Disassembled {
     Va address;

@@ -39,20 +39,37 @@ uint64_t PageTableMonitor::Table::mark_of(unsigned index) const {
         return space.watches(range_of(index)) ? 0 : VESPER_UNWATCHED;
     }
     const Marks* marks = space.marks_for(base);
-    return marks != nullptr ? (*marks)[index] : 0;
+    return space.is_exempt(range_of(index)) ? VESPER_UNWATCHED
+           : marks != nullptr               ? (*marks)[index]
+                                            : 0;
 }
 
 // A root's entries change too seldom to be worth a page of marks.
 const Marks* PageTableMonitor::Table::marks(Marks& room) const {
-    if (level == 1 || level == VESPER_ROOT_LEVEL || space.coverage_.is_whole() ||
-        space.table_observer_ != nullptr) {
-        return level == 1 ? space.marks_for(base) : nullptr;
+    if (level == VESPER_ROOT_LEVEL || (level > 1 && space.table_observer_ != nullptr)) {
+        return nullptr;
     }
-    room.fill(VESPER_UNWATCHED);
-    space.coverage_.for_each_in({base, range_of(VESPER_ENTRIES - 1).end}, [&](Range part) {
-        std::fill(&room[vesper_entry_index(part.begin.value, level)],
-                  &room[vesper_entry_index(part.end.value - 1, level)] + 1, 0);
-    });
+    const auto exempt = space.exempt_.within(range());
+    if (level > 1 && !space.coverage_.is_whole()) {
+        room.fill(VESPER_UNWATCHED);
+        space.coverage_.for_each_in(range(), [&](Range part) {
+            std::fill(&room[vesper_entry_index(part.begin.value, level)],
+                      &room[vesper_entry_index(part.end.value - 1, level)] + 1, 0);
+        });
+    } else {
+        const Marks* own = level == 1 ? space.marks_for(base) : nullptr;
+        if (exempt.empty()) {
+            return own;
+        }
+        room = own != nullptr ? *own : Marks{};
+    }
+    const uint64_t span = entry_span(level);
+    for (const auto& [part, value] : exempt) {
+        for (uint64_t i = (part.begin - base + span - 1) / span; i < (part.end - base) / span;
+             i++) {
+            room[i] = VESPER_UNWATCHED;
+        }
+    }
     return &room;
 }
 

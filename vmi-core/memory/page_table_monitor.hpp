@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/journal.hpp"
+#include "base/range_map.hpp"
 #include "memory/budget.hpp"
 #include "memory/coverage.hpp"
 #include "memory/page_table_observer.hpp"
@@ -67,8 +68,17 @@ public:
         // are watched only for it count against no limit of the quota's.
         void set_table_observer(PageTableObserver* table_observer);
         bool watches(Range range) const {
-            return table_observer_ != nullptr || coverage_.overlaps(range);
+            return table_observer_ != nullptr || (coverage_.overlaps(range) && !is_exempt(range));
         }
+
+        // Anything may be mapped in an exempt range, and the observer is not told. It must have no
+        // marks and no restrictions. Marking a page there ends that page's exemption.
+        void exempt(Range range);
+        // The observer is shown what is there now, when the monitor next commits.
+        void end_exemption(Range range);
+        bool is_exempt(Range range) const { return exempt_.contains(range); }
+        size_t exemption_count() const { return exempt_.size(); }
+        std::vector<Range> exemptions() const;
 
         // With KPTI a space has two roots, which share their lower tables.
         void watch(Gfn root);
@@ -93,12 +103,14 @@ public:
         bool admit_for_observer(Gfn table) const;
         void fail_observer() const;
         void prune(Table& table);
+        void guard_tables(Range range);
         const uint64_t* entries_of(Gfn table) const;
 
         PageTableMonitor& page_tables_;
         LeafObserver& observer_;
         std::shared_ptr<Quota> quota_;
         Coverage coverage_;
+        RangeMap<bool> exempt_;
         PageTableObserver* table_observer_ = nullptr;
         std::unordered_map<Va, Marks> marks_;
         std::map<std::pair<Va, unsigned>, std::vector<Table*>> tables_; // By base and level.

@@ -35,6 +35,52 @@ void PageTableMonitor::Space::cover(Range range) {
     revisit(added);
 }
 
+// A table that the agent may unlink alone must not stay watched.
+void PageTableMonitor::Space::exempt(Range range) {
+    exempt_.assign(range, true);
+    const Va first = table_base(range.begin, 1);
+    const Va last = table_base(range.end - 1, 1);
+    if (range.size() > entry_span(2) || is_exempt({first, first + entry_span(2)}) ||
+        is_exempt({last, last + entry_span(2)})) {
+        for (const auto& root : roots_) {
+            prune(*root);
+        }
+    }
+    guard_tables(range);
+}
+
+void PageTableMonitor::Space::end_exemption(Range range) {
+    for (const auto& [part, value] : exempt_.within(range)) {
+        exempt_.erase(part);
+        guard_tables(part);
+        // The tables at its ends may have had no watch until now.
+        revisit({table_base(part.begin, 1), table_base(part.end - 1, 1) + entry_span(2)});
+    }
+}
+
+std::vector<Range> PageTableMonitor::Space::exemptions() const {
+    std::vector<Range> all;
+    for (const auto& [range, value] : exempt_.within(user_range)) {
+        all.push_back(range);
+    }
+    return all;
+}
+
+// Gives the agent the present rules for each table over a range.
+void PageTableMonitor::Space::guard_tables(Range range) {
+    for (const auto& root : roots_) {
+        page_tables_.guard_above(*root, range);
+    }
+    for (auto next = tables_.lower_bound({table_base(range.begin, 1), 1});
+         next != tables_.end() && next->first.first < range.end; ++next) {
+        for (const Table* table : next->second) {
+            if (table->level == 1) {
+                page_tables_.guard(table->frame);
+            }
+        }
+    }
+}
+
 void PageTableMonitor::Space::set_table_observer(PageTableObserver* table_observer) {
     table_observer_ = table_observer;
     for (const auto& root : roots_) {
@@ -119,7 +165,9 @@ const uint64_t* PageTableMonitor::Space::entries_of(Gfn table) const {
 bool PageTableMonitor::Space::mark(Va first, std::span<const uint64_t> marks) {
     bool any = false;
     if (!marks.empty() && marks[0] != 0) {
-        cover({first, first + marks.size() * page_size});
+        const Range range{first, first + marks.size() * page_size};
+        cover(range);
+        end_exemption(range);
     }
     while (!marks.empty()) {
         const Va base = table_base(first, 1);
@@ -134,7 +182,8 @@ bool PageTableMonitor::Space::mark(Va first, std::span<const uint64_t> marks) {
         if (const auto tables = tables_.find({base, 1}); changed && tables != tables_.end()) {
             for (const Table* table : tables->second) {
                 const Frame& state = page_tables_.frames_.at(table->frame);
-                if (!state.filtered || !page_tables_.filter_->amend(table->frame, index, part)) {
+                if (!state.filtered || exempt_.overlaps(table->range()) ||
+                    !page_tables_.filter_->amend(table->frame, index, part)) {
                     page_tables_.guard(table->frame);
                 }
             }

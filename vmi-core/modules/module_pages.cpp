@@ -56,7 +56,7 @@ void ProcessModules::verify_file_page(ModulePage& found) {
 
 // Past a limit, a module's code may have no marks or no guard. It must still run.
 bool ProcessModules::is_unguarded_code(const Region& region, Va page, Gfn frame) {
-    if (!quota().degraded() || region.backing != Region::Backing::file || !region.executable) {
+    if (!quota().degraded() || !is_admitted(region)) {
         return false;
     }
     const auto module = cache_.find(region, quota()).module;

@@ -89,8 +89,14 @@ void ProcessModules::on_mapping(const Region& region) {
     mark_module(region, Loader::at_work);
 }
 
+bool ProcessModules::is_admitted(const Region& region) const {
+    return region.backing == Region::Backing::file && region.executable &&
+           std::ranges::all_of(listeners_,
+                               [&](ModuleListener* one) { return one->admits(region); });
+}
+
 void ProcessModules::mark_module(const Region& region, Loader loader) {
-    if (region.backing != Region::Backing::file || !region.executable || !quota().may_work()) {
+    if (!is_admitted(region) || !quota().may_work()) {
         return;
     }
     drop_stale_marks(region);

@@ -31,6 +31,8 @@ struct ModulePage {
 class ModuleListener {
 public:
     virtual ~ModuleListener() = default;
+    // Whether a region's file may count as a module in this process.
+    virtual bool admits(const Region& /*region*/) { return true; }
     // Part of a module's code has been marked.
     virtual void on_module_mapped(const std::shared_ptr<LoadedModule>& /*loaded*/,
                                   const Region& /*region*/, Loader /*loader*/) {}
@@ -100,6 +102,7 @@ private:
 
     std::vector<Span> counted(std::vector<Span> spans) const;
     Quota& quota() const { return memory_.quota(); }
+    bool is_admitted(const Region& region) const;
     void drop_stale_marks(const Region& upcoming);
     bool has_room_for(Range span);
     void publish(const Span& span);

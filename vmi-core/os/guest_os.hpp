@@ -27,8 +27,13 @@ public:
 
     // Only where GuestOs::announces_code() holds.
     virtual void may_execute(SpaceId space, Range range) = 0;
-    // Only a hint, that pages which are there may be about to become executable.
-    virtual void making_executable(SpaceId space, Range range) = 0;
+    // The event's thread is mapping a new executable region, over whatever is there.
+    virtual void mapping_executable(const Event& event, SpaceId space, const Region& region) = 0;
+    // Memory that may be executable is about to arrive here in some other way.
+    virtual void replacing(SpaceId space, Range range) = 0;
+    // A region that is not a file's stands for any module, anywhere in its range.
+    virtual void mapping_code(SpaceId space, const Region& region) = 0;
+    virtual void thread_started(SpaceId space, Va stack) = 0;
     virtual void reprotecting(SpaceId space, Range range, bool writable) = 0;
     // A file is about to be given another modification time, and no other change. Returns true if
     // it is a module's. Then, for as long as a write could leave that time as it is, each is told.
@@ -39,11 +44,14 @@ public:
     // These are calls that the event's process makes. Each fails on block, and on kill the process
     // that it concerns also ends.
     //
-    // A region that is not a file's stands for any module, anywhere in its range.
-    virtual Action mapping_code(const Event& event, SpaceId space, const Region& region) = 0;
-    // `program` has the file's real paths. It is told only if intercepts_exec() holds.
-    virtual Action executing(const Event& event, SpaceId space, const FileNames& program) = 0;
-    virtual bool intercepts_exec() const = 0;
+    // This one comes first, for any system call that has reached a breakpoint and can still fail.
+    virtual Action calling(const Event& event, SpaceId space) = 0;
+    // Only the region's file and its name are certain to be known.
+    virtual Action loading(const Event& event, SpaceId space, const Region& region) = 0;
+    // Memory that is mapped already is about to become executable.
+    virtual Action making_executable(const Event& event, SpaceId space, Range range) = 0;
+    virtual Action executing(const Event& event, SpaceId space,
+                             const std::function<Launch()>& describe) = 0;
     virtual Action writing(const Event& event, SpaceId target, Range range) = 0;
     virtual Action injecting(const Event& event, SpaceId target, Operation::Kind kind) = 0;
 };
@@ -64,6 +72,8 @@ struct PathLookup {
 // What one call will look at. Past either, it throws PastLimit.
 constexpr size_t region_limit = 1 << 17; // Twice what Linux lets a process have by default.
 constexpr size_t thread_limit = 1 << 13; // When looking for a stack.
+// No more of one is read.
+constexpr size_t command_line_limit = 4096;
 
 // Any call may throw GuestFault. All take bounded time, whatever the guest's memory holds.
 class GuestOs {
@@ -88,6 +98,9 @@ public:
     // process's own memory, and returns false if it is not enough.
     virtual bool recall_start(ProcessInfo& process) const = 0;
     virtual std::vector<std::string> first_arguments(SpaceId space) const = 0;
+    virtual ProcessDetails details(SpaceId space) const = 0;
+    // Whether a program's only part in running a script is to find the interpreter and start it.
+    virtual bool finds_interpreters(std::string_view path) const = 0;
     // Nothing, on a system that knows each file by one path.
     virtual std::optional<PathLookup> look_up(const std::string& path) const = 0;
     // Whether a path leads to a file that the caller has open or is running, and not to a place.
@@ -96,6 +109,9 @@ public:
     virtual bool is_packaged(std::string_view path) const = 0;
     // Whether the profile lacks what it takes to find a file's names.
     virtual bool needs_newer_profile() const = 0;
+    // Whether it has what it takes to tell where code comes from: who starts a program, who could
+    // have written a file, and who makes memory executable. Earlier releases imported less.
+    virtual bool knows_provenance() const = 0;
     virtual std::vector<Gfn> roots(SpaceId space) const = 0;
     virtual Gfn kernel_root() const = 0;
     // Whether, in a space that has just started and in its forks, may_execute() is told of every
@@ -103,6 +119,17 @@ public:
     virtual bool announces_code(SpaceId space) const = 0;
     // Whether an address is in the stack of any thread of the event's process.
     virtual bool is_stack(const Event& event, SpaceId space, Va address) const = 0;
+    // Whether a process's memory becomes executable only in ways that OsEvents is told of.
+    virtual bool announces_grants(SpaceId space) const = 0;
+    // Whether the system's allocator hands out the memory at an address of a region.
+    virtual bool is_heap(SpaceId space, const Region& region, Va address) const = 0;
+    // Of the event's thread. Nothing, if it has never been in user mode.
+    virtual std::optional<UserContext> user_context(const Event& event) const = 0;
+    // Whether a stack pointer is in the stack that the event's thread was started with.
+    virtual bool is_own_stack(const Event& event, Va pointer) const = 0;
+    // Whether a module only passes on the system call that its caller asks for. `inner` is the
+    // module that it passes the call to, and is empty if it enters the kernel itself.
+    virtual bool wraps_system_calls(std::string_view module, std::string_view inner) const = 0;
     // Whether a write to a module at `base` is part of loading the process, where the OS does that
     // by writing to what is otherwise read-only. `writer` is the module that the writing code is
     // in.
@@ -121,6 +148,12 @@ public:
     virtual std::vector<Region> regions(SpaceId space, Range range) const = 0;
     // The real paths of a region's file. None if they are paged out.
     virtual std::vector<std::string> paths_of(const Region& region) const = 0;
+
+    // Whether an ordinary user could have written a region's file, or put it where it is.
+    virtual bool is_user_writable(const Region& region) const = 0;
+    // Only from OsEvents::loading(). The call is put off while the guest reads the file from this
+    // offset on, and is then made again. Returns false if that cannot be done.
+    virtual bool read_and_retry(const Event& event, const Region& region, uint64_t offset) = 0;
 
     struct FilePage {
         uint64_t index;

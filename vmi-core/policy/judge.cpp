@@ -6,7 +6,7 @@ namespace vesper {
 namespace {
 
 template <class T>
-bool admits(const std::vector<T>& allowed, T value) {
+bool admits(const std::vector<T>& allowed, const T& value) {
     return allowed.empty() || std::ranges::count(allowed, value) > 0;
 }
 
@@ -50,7 +50,7 @@ bool target_fits(const PolicyException::Target& target, const Operation& operati
     const bool located = !operation.spills && row_of(operation.kind).has_target;
     if ((!located && !anywhere) ||
         !admits(target.modules, operation.target.module, operation.target.other_paths) ||
-        !admits(target.memory, operation.memory)) {
+        !admits(target.memory, operation.memory) || !admits(target.digests, operation.sha256)) {
         return false;
     }
     const auto ends_within = [&](uint64_t distance) {

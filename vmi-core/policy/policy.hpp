@@ -29,12 +29,13 @@ struct PolicyException {
         bool parent = false;
     } source;
     struct Target {
-        std::vector<PathPattern> modules;
+        std::vector<PathPattern> modules; // Or the paths of a whole file.
         std::vector<Memory> memory;
         std::vector<std::string> exports;
         std::vector<std::string> imports;
         std::vector<uint64_t> offsets;
         uint64_t max_bytes = 0;
+        std::vector<std::string> digests; // SHA-256, in lower-case hex.
 
         bool names_locations() const {
             return !(exports.empty() && imports.empty() && offsets.empty());

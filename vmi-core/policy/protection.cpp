@@ -31,9 +31,7 @@ const Protection& protection_named(std::string_view name) {
 }
 
 const Protection& protection_against(Operation::Kind kind) {
-    return find_protection([&](const Protection* one) {
-        return std::ranges::count(one->descriptor().operations, kind) > 0;
-    });
+    return find_protection([&](const Protection* one) { return one->judges(kind); });
 }
 
 } // namespace vesper

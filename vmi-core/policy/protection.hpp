@@ -3,10 +3,13 @@
 #pragma once
 
 #include <any>
+#include <functional>
 #include <map>
 #include <span>
+#include <variant>
 
 #include "facts/operation.hpp"
+#include "policy/path_pattern.hpp"
 
 namespace vesper {
 
@@ -52,7 +55,10 @@ public:
         RefusedKeys refused_in_target;
     };
     using Keys = std::map<std::string_view, Value>;
-    using Shown = std::vector<std::pair<std::string, std::string>>;
+    // Reads a list of modules, each given by its path or by its file's name.
+    using ReadModules = std::function<std::vector<PathPattern>(const Value& list)>;
+    using Shown =
+        std::vector<std::pair<std::string, std::variant<std::string, std::vector<std::string>>>>;
 
     explicit Protection(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
     virtual ~Protection() = default;
@@ -61,12 +67,23 @@ public:
 
     const Descriptor& descriptor() const { return descriptor_; }
     std::string_view name() const { return descriptor_.name; }
+    bool judges(Operation::Kind kind) const {
+        return std::ranges::count(descriptor_.operations, kind) > 0;
+    }
 
     // The verdict before exceptions. It depends on nothing else, so that alerts can be replayed.
     virtual Action judge(const Rule& rule, const Operation& operation) const = 0;
 
     // The rest matter only to a protection with keys of its own.
-    virtual std::any read_settings(const Keys& /*app*/) const { return {}; }
+    virtual std::any read_settings(const Keys& /*app*/, const ReadModules& /*read*/) const {
+        return {};
+    }
+    // A change to those keys that suits an operation better than an exception would, if one does.
+    struct Advice {
+        std::string why;
+        std::string keys; // Lines of YAML, for the app.
+    };
+    virtual std::optional<Advice> advise(const Operation& /*operation*/) const { return {}; }
     virtual Shown show_settings(const Rule& /*rule*/) const { return {}; }
     // Settings that allow more have a higher number.
     virtual unsigned leniency(const Rule& /*rule*/) const { return 0; }

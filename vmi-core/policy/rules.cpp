@@ -12,6 +12,7 @@ namespace {
 // In all, since an alias can repeat a long list for every app.
 constexpr size_t pattern_limit = 10000;
 constexpr size_t list_limit = 1000;
+constexpr size_t sha256_digits = 64;
 constexpr uint64_t offset_limit = uint64_t{1} << 47;
 
 constexpr Names<2> truth_names = {"false", "true"};
@@ -115,7 +116,8 @@ App RuleReader::app(const Value& value) {
         const auto given = keys.find(protection->name());
         const Action action = given != keys.end() ? Action(given->second.choice(action_names))
                                                   : protection->descriptor().default_action;
-        app.rules.push_back({protection, action, protection->read_settings(keys)});
+        const auto read_modules = [this](const Value& list) { return paths(list, Bare::anywhere); };
+        app.rules.push_back({protection, action, protection->read_settings(keys, read_modules)});
     }
     app.track = keys.contains("track") && keys.at("track").choice(truth_names) == 1;
     return app;
@@ -140,12 +142,37 @@ void RuleReader::read_source(const Value& value, PolicyException& exception) {
     }
 }
 
+void RuleReader::read_target_file(const Value::Keys& keys, PolicyException::Target& target) {
+    refuse(keys, {"module", "memory", "exports", "imports", "offsets", "max_bytes"},
+           "the target is a whole file; give its \"path\"");
+    if (keys.contains("path")) {
+        conditions_ += "to path\n";
+        target.modules = paths(keys.at("path"));
+    }
+    for (const Value& value :
+         keys.contains("sha256") ? keys.at("sha256").some(list_limit) : std::vector<Value>{}) {
+        const std::string digest = to_hex(from_hex(value.text()));
+        if (digest.size() != sha256_digits || value.text().size() != sha256_digits) {
+            value.fail(fmt::format(
+                "\"sha256\" cannot be {:?}; give the {} hex digits that sha256sum prints",
+                value.text(), sha256_digits));
+        }
+        conditions_ += target.digests.emplace_back(digest);
+    }
+}
+
 void RuleReader::read_target(const Value& value, PolicyException& exception) {
-    const auto keys =
-        value.mapping({"module", "memory", "exports", "imports", "offsets", "max_bytes"});
+    const auto keys = value.mapping(
+        {"module", "memory", "exports", "imports", "offsets", "max_bytes", "path", "sha256"});
     PolicyException::Target& target = exception.target;
     const Protection::Descriptor& descriptor = exception.protection->descriptor();
     refuse(keys, descriptor.refused_in_target.keys, descriptor.refused_in_target.reason);
+    if (row_of(descriptor.operations[0]).has_file) {
+        read_target_file(keys, target);
+        return;
+    }
+    refuse(keys, {"path", "sha256"},
+           "it is for programs that are started, and files that are loaded");
     if (keys.contains("module")) {
         conditions_ += "to module\n";
         target.modules = paths(keys.at("module"), Bare::anywhere);
@@ -230,7 +257,7 @@ std::pair<PolicyException, Value> RuleReader::exception(const Value& value) {
 
     const auto& [from, to] = std::tie(exception.source, exception.target);
     if (from.modules.empty() && from.processes.empty() && !from.parent && to.modules.empty() &&
-        to.memory.empty() && !to.names_locations()) {
+        to.memory.empty() && to.digests.empty() && !to.names_locations()) {
         value.fail(fmt::format("this exception names no source and no target; narrow it, or set "
                                "`{}: allow` on the app",
                                exception.protection->name()));

@@ -17,6 +17,7 @@ private:
     std::vector<PathPattern> paths(const Value& value, Bare bare = Bare::refused);
     void read_source(const Value& value, PolicyException& exception);
     void read_target(const Value& value, PolicyException& exception);
+    void read_target_file(const Value::Keys& keys, PolicyException::Target& target);
     std::string noted(const Value& value);
 
     size_t paths_ = 0;

@@ -1,8 +1,10 @@
 #include "protections/registry.hpp"
 
+#include "protections/children/children.hpp"
 #include "protections/exploit/exploit.hpp"
 #include "protections/hooks/hooks.hpp"
 #include "protections/injection/injection.hpp"
+#include "protections/libraries/libraries.hpp"
 
 namespace vesper {
 namespace {
@@ -17,6 +19,8 @@ constexpr auto registry = std::to_array<Entry>({
     {exploit::protection, exploit::make_monitor},
     {injection::protection, injection::make_monitor},
     {hooks::protection, hooks::make_monitor},
+    {children::protection, children::make_monitor},
+    {libraries::protection, libraries::make_monitor},
 });
 
 template <class Function>

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "report/alerts.hpp"
+#include "report/secrets.hpp"
 
 namespace vesper {
 namespace {
@@ -34,7 +35,20 @@ size_t digest_of_kind(const Alert& alert) {
 
 } // namespace
 
-void AlertLog::raise(const GuestName& guest, const Alert& alert) {
+Alert AlertLog::completed(Alert alert, const Complete& complete) const {
+    if (complete) {
+        complete(alert);
+    }
+    for (std::string* line : {&alert.details.command_line, &alert.source_details.command_line,
+                              &alert.operation.command_line}) {
+        *line = command_lines_ == CommandLines::masked && !line->empty() ? mask_secrets(*line)
+                : command_lines_ == CommandLines::full                   ? *line
+                                                                         : "";
+    }
+    return alert;
+}
+
+void AlertLog::raise(const GuestName& guest, const Alert& alert, const Complete& complete) {
     const Operation& operation = alert.operation;
     const std::string_view protection = alert.verdict.protection->name();
     const Action action = alert.verdict.action;
@@ -46,10 +60,12 @@ void AlertLog::raise(const GuestName& guest, const Alert& alert) {
                          : page_of(address);
     const size_t kind =
         audited ? digest_of_kind(alert)
-                : digest_of(alert.process.executable + '\n' + operation.writer().module);
+                : digest_of(alert.process.executable + '\n' + operation.writer().module + '\n' +
+                            (row_of(operation.kind).has_file ? operation.target.module : ""));
     Key key{alert.process.pid,
             protection,
-            address ? Operation::Kind{} : operation.kind,
+            address && operation.kind != Operation::Kind::system_call ? Operation::Kind{}
+                                                                      : operation.kind,
             action,
             place,
             source,
@@ -62,17 +78,17 @@ void AlertLog::raise(const GuestName& guest, const Alert& alert) {
         if (operation.memory == Memory::module_code && operation.size != 0) {
             recent.told.end = std::max(recent.told.end, recent.told.begin + hook_size);
         }
-        write(to_ecs(guest, alert, std::chrono::system_clock::now()));
+        write(to_ecs(guest, completed(alert, complete), std::chrono::system_clock::now()));
         return;
     }
     folded_++;
     if (!recent.written) {
         key = {alert.process.pid, protection, operation.kind, action, Va{}, source, kind};
     }
-    budget_.unrecorded += audited && !summarise(key, alert) ? 1 : 0;
+    budget_.unrecorded += audited && !summarise(key, alert, complete) ? 1 : 0;
 }
 
-bool AlertLog::summarise(const Key& key, const Alert& alert) {
+bool AlertLog::summarise(const Key& key, const Alert& alert, const Complete& complete) {
     const Interval<uint64_t> extent = extent_of(alert.operation);
     if ((remember(key).second.told & extent) == extent) {
         return true;
@@ -82,12 +98,13 @@ bool AlertLog::summarise(const Key& key, const Alert& alert) {
             return false;
         }
         budget_.summaries++;
+        summaries_.emplace(key, completed(alert, complete));
     }
-    Operation& operation = summaries_.try_emplace(key, alert).first->second.operation;
+    Operation& operation = summaries_.at(key).operation;
     const Interval<uint64_t> all = hull(extent_of(operation), extent);
     const uint64_t count = operation.count + 1;
     if (extent.begin < extent_of(operation).begin) {
-        operation = alert.operation;
+        operation = completed(alert, {}).operation;
     }
     operation.size = operation.size != 0 ? all.size() : 0;
     operation.count = count;

@@ -15,6 +15,7 @@ namespace vesper {
 struct GuestName {
     std::string name;
     std::string uuid;
+    NetworkAddresses addresses;
 };
 
 struct Alert {
@@ -22,6 +23,10 @@ struct Alert {
     std::string app;
     ProcessInfo process;
     Operation operation;
+    // The rest are only for the analyst.
+    ProcessDetails details;
+    ProcessDetails source_details;    // If the source is another process.
+    std::vector<std::string> callers; // Each as place_of() gives it.
 
     // A verdict on the whole guest has no app and no process.
     bool has_process() const { return !app.empty(); }
@@ -29,6 +34,8 @@ struct Alert {
 
 std::string timestamp_of(WallTime time);
 std::string host_name();
+// As MODULE+OFFSET, or else as an address. Empty if it is neither.
+std::string place_of(const Location& place);
 
 // What kind of thing may have left a gap in protection.
 enum class Cause {
@@ -36,6 +43,8 @@ enum class Cause {
     identity,    // We cannot tell whether the policy names a process.
     guest_fault, // The guest's memory did not hold what it should.
     kernel,      // The guest's kernel has tampered with Vesper.
+    profile,     // It lacks something that the policy needs.
+    history,     // A process runs generated code whose origin we did not see.
     xen,         // Xen has reset rights that we had set.
     self_check,
     unprotected, // The whole guest.
@@ -46,9 +55,15 @@ enum class Cause {
     shutdown,
     stop, // Of vesperd.
 };
-constexpr Names<12> cause_names = {"limit",   "identity",   "guest_fault", "kernel",
-                                   "xen",     "self_check", "unprotected", "policy",
-                                   "request", "suspend",    "shutdown",    "stop"};
+constexpr Names<14> cause_names = {"limit",   "identity", "guest_fault", "kernel",      "profile",
+                                   "history", "xen",      "self_check",  "unprotected", "policy",
+                                   "request", "suspend",  "shutdown",    "stop"};
+
+// From 1 to 10, for an `event.action`. ECS and CEF both carry it.
+int severity_of(std::string_view action, bool routine);
+
+// What alerts show of a command line.
+enum class CommandLines { masked, full, none };
 
 // One line, with no newline. Guest strings may hold any bytes.
 std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time);
@@ -76,7 +91,10 @@ public:
     // A loop that writes byte after byte is one attack. So an alert is only counted if, within the
     // window, its process has had the same verdict on the same page and function, or import slot,
     // from the same process and module.
-    void raise(const GuestName& guest, const Alert& alert);
+    // `complete` adds its context, and is called only if it is written.
+    using Complete = std::function<void(Alert&)>;
+    void raise(const GuestName& guest, const Alert& alert, const Complete& complete = {});
+    void show_command_lines(CommandLines shown) { command_lines_ = shown; }
     // Something may have gone unchecked.
     void raise_degraded(const GuestName& guest, Cause cause, std::string_view reason);
 
@@ -106,13 +124,15 @@ private:
     // Whether it is a repeat, and its entry.
     std::pair<bool, Recent&> remember(const Key& key);
     // Returns false if there is no room to.
-    bool summarise(const Key& key, const Alert& alert);
+    bool summarise(const Key& key, const Alert& alert, const Complete& complete);
+    Alert completed(Alert alert, const Complete& complete) const;
     void end_window_if_due(const GuestName& guest);
     bool floods(Source source, const Sort& sort);
     void write(const std::string& line);
 
     Sink sink_;
     std::function<Time()> clock_;
+    CommandLines command_lines_ = CommandLines::masked;
     std::map<Key, Recent> recent_;
     std::map<Key, Alert> summaries_;
     struct {

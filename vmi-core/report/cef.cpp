@@ -7,7 +7,7 @@ namespace vesper {
 namespace {
 
 // Of one value, as written. All of them together then fit the 8 KiB that collectors take.
-constexpr size_t value_limit = 800;
+constexpr size_t value_limit = 640;
 
 // A pipe needs no escape after the header, and no guest's text goes in the header.
 std::string escaped(std::string_view text) {
@@ -41,24 +41,17 @@ std::string field_of(std::string_view text) {
     return value;
 }
 
-std::string text_of(const Location& place) {
-    return !place.module.empty() ? fmt::format("{}+{:#x}", place.module, place.offset)
-           : place.address       ? fmt::format("{:#x}", place.address.value)
-                                 : "";
-}
-
 // The class, name and severity of a record that has no rule.
 std::string header_of(const Record& record) {
     struct Class {
         std::string_view action;
         std::string_view name;
-        int severity = 3;
     };
     constexpr auto classes = std::to_array<Class>({
-        {"degraded", "Protection may have a gap", 7},
+        {"degraded", "Protection may have a gap"},
         {"resumed", "Protection resumed"},
-        {"folded", "Alerts were only counted", 5},
-        {"dropped", "Alerts were lost", 7},
+        {"folded", "Alerts were only counted"},
+        {"dropped", "Alerts were lost"},
         {"started", "vesperd started"},
         {"stopped", "vesperd stopped"},
         {"heartbeat", "vesperd is running"},
@@ -70,7 +63,8 @@ std::string header_of(const Record& record) {
     });
     const auto* known = std::ranges::find(classes, record.action, &Class::action);
     const Class found = known != classes.end() ? *known : Class{"other", "Another event"};
-    return fmt::format("{}|{}|{}", found.action, found.name, record.routine ? 1 : found.severity);
+    return fmt::format("{}|{}|{}", found.action, found.name,
+                       severity_of(found.action, record.routine));
 }
 
 } // namespace
@@ -89,20 +83,28 @@ std::string to_cef(const Record& record) {
     add("externalId", record.id);
     add("act", record.action);
     add("dhost", record.guest.name);
+    for (const std::string& ip : record.guest.addresses.ips) {
+        if (ip.find(':') == std::string::npos) { // The field holds one IPv4 address.
+            add("dst", ip);
+            break;
+        }
+    }
     add("cs1", record.guest.uuid, "guestUuid");
 
     std::string header = header_of(record);
     if (const auto& alert = record.alert) {
-        constexpr std::array severities = {0, 5, 8, 9};
         const Operation& operation = alert->operation;
         const Protection::Descriptor& protection = alert->verdict.protection->descriptor();
-        header =
-            fmt::format("{}:{}|{}|{}", protection.name, name_of(operation.kind),
-                        protection.technique.name, severities.at(size_t(alert->verdict.action)));
+        header = fmt::format("{}:{}|{}|{}", protection.name, name_of(operation.kind),
+                             protection.technique.name, severity_of(record.action, false));
         add("cat", protection.name);
         if (alert->has_process()) {
             add("dproc", alert->process.executable);
             add("dpid", alert->process.pid);
+            add("duid", alert->details.user_id);
+            add("duser", alert->details.user_name);
+            add("flexString1", alert->details.command_line, "commandLine");
+            add("flexString2", alert->details.parent_executable, "parent");
         }
         if (operation.source) {
             add("sproc", operation.source->executable);
@@ -110,8 +112,11 @@ std::string to_cef(const Record& record) {
         }
         add("cs2", alert->app, "app");
         add("cs3", protection.technique.id, "technique");
-        add("cs4", text_of(operation.target), "target");
-        add("cs5", text_of(operation.writer()), "source");
+        add("cs4",
+            row_of(operation.kind).has_file ? operation.target.module : place_of(operation.target),
+            "target");
+        add("fileHash", operation.sha256);
+        add("cs5", place_of(operation.writer()), "source");
         add("cs6", operation.target.symbols.empty() ? "" : operation.target.symbols[0], "symbol");
     } else {
         add("cs2", record.cause, "cause");

@@ -22,11 +22,45 @@ std::string hex(uint64_t number) {
     return fmt::format("{:#x}", number);
 }
 
-Json describe(const ProcessInfo& process) {
-    const std::string& path = process.executable;
-    return {{"pid", process.pid},
-            {"name", path.substr(path.find_last_of(path.starts_with('/') ? "/" : "\\") + 1)},
-            {"executable", path}};
+std::string name_in(const std::string& path) {
+    return path.substr(path.find_last_of(path.starts_with('/') ? "/" : "\\") + 1);
+}
+
+void add_text(Json& json, std::initializer_list<const char*> keys, const std::string& text) {
+    if (!text.empty()) {
+        Json* place = &json;
+        for (const char* key : keys) {
+            place = &(*place)[key];
+        }
+        *place = text;
+    }
+}
+
+Json describe(const ProcessInfo& process, const ProcessDetails& details) {
+    Json json = {{"pid", process.pid},
+                 {"name", name_in(process.executable)},
+                 {"executable", process.executable}};
+    add_text(json, {"command_line"}, details.command_line);
+    return json;
+}
+
+void add_user(Json& json, const ProcessDetails& details) {
+    add_text(json, {"user", "id"}, details.user_id);
+    add_text(json, {"user", "name"}, details.user_name);
+}
+
+// ECS calls the code that a process loads a `dll`, on every OS.
+void add_files(Json& json, const Operation& operation) {
+    const std::string& module = operation.grant ? operation.instruction.module
+                                : operation.kind == Operation::Kind::load_image
+                                    ? operation.target.module
+                                    : "";
+    add_text(json, {"dll", "name"}, name_in(module));
+    add_text(json, {"dll", "path"}, module);
+    if (row_of(operation.kind).has_file) {
+        add_text(json, {"file", "path"}, operation.target.module);
+        add_text(json, {"file", "hash", "sha256"}, operation.sha256);
+    }
 }
 
 std::string message_of(const Alert& alert) {
@@ -36,16 +70,22 @@ std::string message_of(const Alert& alert) {
     if (alert.has_process()) {
         text += fmt::format(" {} (pid {})", alert.process.executable, alert.process.pid);
     }
-    text += fmt::format("{} {} {}", killed ? " for" : ":", row_of(operation.kind).phrase,
-                        memory_phrases.at(size_t(operation.memory)));
-    if (const Location& target = operation.target; !target.module.empty()) {
+    const Location& target = operation.target;
+    const OperationKind& kind = row_of(operation.kind);
+    text +=
+        fmt::format("{} {} {}", killed ? " for" : ":", kind.phrase,
+                    kind.has_file ? target.module : memory_phrases.at(size_t(operation.memory)));
+    if (!target.module.empty() && !kind.has_file) {
         text += fmt::format(" at {}+{:#x}", target.module, target.offset);
         text += target.symbols.empty() ? "" : fmt::format(" ({})", target.symbols[0]);
     } else if (target.address) {
         text += " at " + hex(target.address.value);
     }
     if (!operation.writer().module.empty()) {
-        text += " from " + operation.writer().module;
+        text += (operation.grant ? ", made executable by "
+                 : kind.has_file ? ", called from "
+                                 : " from ") +
+                operation.writer().module;
     }
     if (operation.source && operation.source->space != alert.process.space) {
         text += fmt::format(" by {} (pid {})", operation.source->executable, operation.source->pid);
@@ -93,7 +133,8 @@ Json details_of(const Alert& alert) {
                  {"target", {{"memory", name_of(operation.memory)}}}};
     add_location(json["target"], operation.target, "address");
     if (operation.source) {
-        json["source"] = describe(*operation.source);
+        json["source"] = describe(*operation.source, alert.source_details);
+        add_user(json["source"], alert.source_details);
         add_list(json["source"], "other_executables", operation.source->program.paths);
         json["source"]["parent"] = operation.by_parent;
         add_location(json["source"], operation.instruction, "instruction");
@@ -101,6 +142,13 @@ Json details_of(const Alert& alert) {
     if (!operation.caller.module.empty()) {
         add_location(json["source"]["caller"], operation.caller, "address");
     }
+    add_text(json, {"target", "command_line"}, operation.command_line);
+    if (const auto& grant = operation.grant) {
+        json["grant"] = {{"by_program", grant->by_program},
+                         {"indirect", grant->indirect},
+                         {"on_data", grant->on_data}};
+    }
+    add_list(json, "callers", alert.callers);
     if (operation.size != 0) {
         json["size"] = std::min<uint64_t>(operation.size, INT64_MAX);
     }
@@ -143,6 +191,8 @@ Json record(const GuestName& guest, const std::string& message, WallTime time) {
     if (!guest.uuid.empty()) {
         host["id"] = guest.uuid;
     }
+    add_list(host, "ip", guest.addresses.ips);
+    add_list(host, "mac", guest.addresses.macs);
     return {{"@timestamp", timestamp_of(time)},
             {"message", message},
             {"ecs", {{"version", "8.11.0"}}},
@@ -166,6 +216,8 @@ void clip(Json& json) {           // NOLINT(misc-no-recursion): as deep as our o
 }
 
 std::string line_of(Json json) {
+    Json& event = json["event"];
+    event["severity"] = severity_of(event["action"].get<std::string>(), event["kind"] == "event");
     clip(json);
     return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
@@ -181,6 +233,19 @@ std::string timestamp_of(WallTime time) {
                        unsigned(date.month()), unsigned(date.day()), clock.hours().count(),
                        clock.minutes().count(), clock.seconds().count(),
                        clock.subseconds().count());
+}
+
+int severity_of(std::string_view action, bool routine) {
+    static const std::map<std::string_view, int> severities = {{"audited", 5}, {"blocked", 8},
+                                                               {"killed", 9},  {"degraded", 7},
+                                                               {"folded", 5},  {"dropped", 7}};
+    return routine ? 1 : severities.contains(action) ? severities.at(action) : 3;
+}
+
+std::string place_of(const Location& place) {
+    return !place.module.empty() ? fmt::format("{}+{:#x}", place.module, place.offset)
+           : place.address       ? hex(place.address.value)
+                                 : "";
 }
 
 std::string host_name() {
@@ -199,8 +264,16 @@ std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time) {
     json["rule"] = {{"category", alert.verdict.protection->name()}};
     if (alert.has_process()) {
         json["rule"]["name"] = alert.app;
-        json["process"] = describe(alert.process);
+        Json process = describe(alert.process, alert.details);
+        if (alert.process.parent != 0) {
+            process["parent"]["pid"] = alert.process.parent;
+        }
+        add_text(process, {"parent", "name"}, name_in(alert.details.parent_executable));
+        add_text(process, {"parent", "executable"}, alert.details.parent_executable);
+        json["process"] = std::move(process);
+        add_user(json, alert.details);
     }
+    add_files(json, alert.operation);
     json["threat"] = {
         {"framework", "MITRE ATT&CK"},
         {"technique",

@@ -47,6 +47,12 @@ Location location_in(const JsonValue& json, const char* address_key) {
     return place;
 }
 
+ProcessDetails details_in(const JsonValue& process, const JsonValue& user) {
+    return {user.value("id", ""), user.value("name", ""), process.value("command_line", ""),
+            part(process, "parent").is_object() ? part(process, "parent").value("executable", "")
+                                                : ""};
+}
+
 Operation::Kind kind_named(const std::string& name, const Protection& protection) {
     for (const Operation::Kind kind : protection.descriptor().operations) {
         if (name_of(kind) == name) {
@@ -66,7 +72,9 @@ Alert alert_in(const JsonValue& json) {
         alert.app = rule.at("name");
         alert.process = {.pid = json.at("process").at("pid"),
                          .executable = json.at("process").at("executable"),
-                         .started_as = details.value("started_as", "")};
+                         .started_as = details.value("started_as", ""),
+                         .parent = part(json.at("process"), "parent").value("pid", 0U)};
+        alert.details = details_in(json.at("process"), part(json, "user"));
     }
     alert.process.program = {details.value("other_paths", Texts{}),
                              details.value("aliases", Texts{})};
@@ -91,6 +99,14 @@ Alert alert_in(const JsonValue& json) {
     operation.by_parent = source.value("parent", false);
     operation.instruction = location_in(source, "instruction");
     operation.caller = location_in(part(source, "caller"), "address");
+    alert.source_details = details_in(source, part(source, "user"));
+    alert.callers = details.value("callers", Texts{});
+    operation.sha256 = part(part(json, "file"), "hash").value("sha256", "");
+    operation.command_line = details.at("target").value("command_line", "");
+    if (details.contains("grant")) {
+        const JsonValue& grant = details.at("grant");
+        operation.grant = {grant.at("by_program"), grant.at("indirect"), grant.at("on_data")};
+    }
     if (details.contains("suspects")) {
         operation.candidate_modules = details.at("suspects").get<Texts>();
     }
@@ -119,7 +135,10 @@ std::optional<Record> read_record(std::string_view line) {
         const JsonValue& details = part(json, "vesper");
         Record record{.id = event.value("id", ""),
                       .timestamp = json.at("@timestamp"),
-                      .guest = {json.at("host").at("name"), json.at("host").value("id", "")},
+                      .guest = {json.at("host").at("name"),
+                                json.at("host").value("id", ""),
+                                {json.at("host").value("ip", Texts{}),
+                                 json.at("host").value("mac", Texts{})}},
                       .action = event.at("action"),
                       .message = json.at("message"),
                       .reason = event.value("reason", ""),

@@ -1,8 +1,10 @@
 #include "xen/host.hpp"
 
+#include <arpa/inet.h>
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <netinet/ether.h>
 #include <span>
 
 #include <fmt/format.h>
@@ -70,10 +72,45 @@ DomainInfo Host::find(const std::string& name) const {
     throw Error("no running guest is called {:?}; `xl list` shows their names", name);
 }
 
+// The guest writes most of these keys, so each value is checked, and only a few are read.
+NetworkAddresses Host::addresses_of(uint32_t id) const {
+    constexpr size_t list_limit = 4;
+    const auto some = [&](const std::string& key) {
+        std::vector<std::string> keys = list(id, key);
+        keys.resize(std::min(keys.size(), list_limit));
+        for (std::string& name : keys) {
+            name = fmt::format("{}/{}", key, name);
+        }
+        return keys;
+    };
+    NetworkAddresses found;
+    for (const std::string& device : some("attr/vif")) {
+        for (const auto& [name, family] : {std::pair("/ipv4", AF_INET), {"/ipv6", AF_INET6}}) {
+            for (const std::string& key : some(device + name)) {
+                const std::string text = read(id, key).value_or("");
+                if (in6_addr parsed{}; inet_pton(family, text.c_str(), &parsed) == 1) {
+                    found.ips.push_back(text);
+                }
+            }
+        }
+    }
+    for (const std::string& device : some("device/vif")) {
+        if (ether_addr parsed{};
+            ether_aton_r(read(id, device + "/mac").value_or("").c_str(), &parsed) != nullptr) {
+            found.macs.push_back(fmt::format("{:02X}", fmt::join(parsed.ether_addr_octet, "-")));
+        }
+    }
+    return found;
+}
+
 std::vector<std::string> Host::detach_requests(uint32_t id) const {
+    return list(id, detach_key);
+}
+
+std::vector<std::string> Host::list(uint32_t id, std::string_view key) const {
     unsigned count = 0;
     const std::unique_ptr<char*, void (*)(void*)> names(
-        xs_directory(store(), XBT_NULL, path_of(id, detach_key).c_str(), &count), std::free);
+        xs_directory(store(), XBT_NULL, path_of(id, key).c_str(), &count), std::free);
     return {names.get(), names.get() + (names ? count : 0)};
 }
 

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "facts/facts.hpp"
+
 struct xc_interface_core;
 struct xs_handle;
 
@@ -37,6 +39,9 @@ public:
     // The running guest with this name or UUID.
     DomainInfo find(const std::string& name) const;
 
+    // The IP addresses are what the guest's tools say that it has.
+    NetworkAddresses addresses_of(uint32_t id) const;
+
     // That of some request. Empty if there is none.
     std::string detach_reason(uint32_t id) const;
     std::vector<std::string> detach_requests(uint32_t id) const;
@@ -57,6 +62,7 @@ public:
 
 private:
     std::optional<std::string> read(const std::string& path) const;
+    std::vector<std::string> list(uint32_t id, std::string_view key) const;
 
     std::unique_ptr<xc_interface_core, int (*)(xc_interface_core*)> xc_;
     std::unique_ptr<xs_handle, void (*)(xs_handle*)> store_;

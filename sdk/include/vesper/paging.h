@@ -24,7 +24,7 @@
 // Not a module's page. A published frame is one that cannot run yet, and so may be mapped in any
 // way. With none, nothing is held for what is there now, which may go unannounced.
 #define VESPER_GENERATED UINT64_C(0x10)
-// Above the leaves, a mark is of all that one entry covers. This one says that none of it matters.
+// A mark is of all that one entry covers, at any level. This one says that none of it matters.
 #define VESPER_UNWATCHED UINT64_C(0x8)
 
 enum { VESPER_ROOT_LEVEL = 4, VESPER_ENTRIES = 512, VESPER_USER_ENTRIES = 256 };
@@ -57,6 +57,9 @@ static inline bool vesper_leaf_is_plain(uint64_t entry, uint64_t mark) {
     const bool executable = (entry & VESPER_NO_EXECUTE) == 0;
     if (mark == 0) {
         return !executable;
+    }
+    if (mark == VESPER_UNWATCHED) {
+        return true;
     }
     const bool published = (mark & VESPER_PUBLISHED) != 0 && ((entry ^ mark) & VESPER_FRAME) == 0;
     if ((mark & VESPER_GENERATED) != 0) {

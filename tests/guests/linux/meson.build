@@ -4,7 +4,7 @@ bind_now = '-Wl,-z,relro,-z,now'
 guest_programs = [
   executable(
     'standin', 'standin.c', 'exploit.c', 'hooks.c', 'injection.c', 'ordinary.c', 'payload.S',
-    'desktop.c', 'races.c', 'races_code.c',
+    'desktop.c', 'races.c', 'races_code.c', 'jit.c', 'calls.S', 'children.c', 'libraries.c',
     link_args: bind_now, override_options: plain,
   ),
   executable('kernel-bytes', 'kernel_bytes.c', override_options: plain),
@@ -20,6 +20,8 @@ foreach name, recipe : {
   'library': ['library.S', bind_now],
   'bare': ['library.S', no_initialiser],
   'payload': ['payload.S', no_initialiser],
+  'generator': ['generator.c', bind_now],
+  'inside': [['inside.c', 'payload.S'], [bind_now, '-Wl,-Bsymbolic']],
 }
   guest_programs += shared_module(
     name, recipe[0], name_prefix: '', link_args: recipe[1], override_options: plain,

@@ -114,9 +114,10 @@ int main(int argc, char** argv) {
     static const struct {
         const char* name;
         const struct route* routes;
-    } groups[] = {{"exploit", exploit_routes},     {"hooks", hook_routes},
-                  {"injection", injection_routes}, {"ordinary", ordinary_routes},
-                  {"races", race_routes},          {"desktop", desktop_routes}};
+    } groups[] = {
+        {"exploit", exploit_routes},   {"hooks", hook_routes},     {"injection", injection_routes},
+        {"ordinary", ordinary_routes}, {"races", race_routes},     {"desktop", desktop_routes},
+        {"jit", jit_routes},           {"children", child_routes}, {"libraries", library_routes}};
 
     setvbuf(stdout, NULL, _IONBF, 0);
     const int catchable[] = {SIGSEGV, SIGILL, SIGBUS, SIGSYS, SIGTRAP, SIGTERM};

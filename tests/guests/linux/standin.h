@@ -21,7 +21,7 @@ struct route {
 
 // Each table ends with a null name.
 extern const struct route exploit_routes[], hook_routes[], injection_routes[], ordinary_routes[],
-    race_routes[], desktop_routes[];
+    race_routes[], desktop_routes[], jit_routes[], child_routes[], library_routes[];
 
 // The arguments after the route's name.
 extern char** arguments;

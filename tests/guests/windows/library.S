@@ -27,6 +27,14 @@ export count_calls
     mov calls(%rip), %eax
     ret
 
+// void* (void* address, size_t size, DWORD type), for memory that can be written and run.
+export allocate_code
+    sub $40, %rsp
+    mov $0x40, %r9d
+    call *__imp_VirtualAlloc(%rip)
+    add $40, %rsp
+    ret
+
 // The slot of an import that the library never calls.
 export import_slot
     lea __imp_GetLastError(%rip), %rax

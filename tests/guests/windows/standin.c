@@ -47,7 +47,8 @@ static const struct route* find_route(const WCHAR* group, const WCHAR* name) {
     } groups[] = {{L"exploit", exploit_routes},
                   {L"hooks", hook_routes},
                   {L"injection", injection_routes},
-                  {L"ordinary", ordinary_routes}};
+                  {L"ordinary", ordinary_routes},
+                  {L"provenance", provenance_routes}};
 
     for (size_t i = 0; i < COUNT(groups); i++) {
         for (const struct route* route = groups[i].routes; route->name; route++) {
@@ -72,7 +73,7 @@ _Noreturn void start(void) {
     const bool well_formed = count == ROUTE + 1 || count == ARGUMENT + 1;
     const struct route* route = well_formed ? find_route(words[GROUP], words[ROUTE]) : NULL;
     if (!route) {
-        print("usage: standin exploit|hooks|injection|ordinary ROUTE [ARGUMENT] [--wait MS]\n");
+        print("usage: standin GROUP ROUTE [ARGUMENT] [--wait MS]\n");
         ExitProcess(SETUP_FAILED);
     }
     argument = count > ARGUMENT ? words[ARGUMENT] : NULL;

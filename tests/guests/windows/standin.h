@@ -24,7 +24,8 @@ struct route {
 };
 
 // Each table ends with a null name.
-extern const struct route exploit_routes[], hook_routes[], injection_routes[], ordinary_routes[];
+extern const struct route exploit_routes[], hook_routes[], injection_routes[], ordinary_routes[],
+    provenance_routes[];
 
 // standin.c
 extern const WCHAR* argument; // The word after the route's name, or null.
@@ -66,6 +67,11 @@ void start_child(const WCHAR* path, const WCHAR* route, const WCHAR* route_argum
 DWORD child_status(void);
 HMODULE load(const WCHAR* library);
 void* find(HMODULE library, const char* name);
+
+// exploit.c
+uint8_t* place_payload(uint8_t* place);
+// Calls a copy of the payload, and reports.
+void run_payload(const uint8_t* code);
 
 // payload.S. A thread routine that sets the byte it is given to MARK. This copy is data.
 extern const uint8_t payload[], payload_end[];

@@ -8,11 +8,25 @@ from lab.machine import Lab
 from lab.nt.guest import DOMAIN
 from windows.paths import KIT
 
-FOLDERS = ("free", "allow", "audit", "block", "kill", "jit", "excused")
+FOLDERS = (
+    "free",
+    "allow",
+    "audit",
+    "block",
+    "kill",
+    "jit",
+    "excused",
+    "engine",
+    "engines",
+    "confined",
+)
 FILES = {
     f"C:\\Apps\\{folder}\\{path.name}": path
     for folder in FOLDERS
     for path in [KIT / name for name in ("standin.exe", "library.dll", "twin1.dll", "twin2.dll")]
+} | {
+    f"{folder}\\library.dll": KIT / "library.dll"
+    for folder in (r"C:\Program Files\A", r"C:\Windows\Temp", r"C:\Users\u\Downloads")
 }
 DRIVER = KIT / "vesper.sys"
 COMMAND = f"vesperd --guest {DOMAIN} --policy /tmp/policy.yaml --profile /tmp/profiles"

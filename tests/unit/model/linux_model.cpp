@@ -12,17 +12,19 @@ namespace {
 
 constexpr std::string_view types = R"(
     cpuinfo_x86 x86_capability:64; thread_info flags; sigpending signal; thread_struct fsbase;
-    task_struct thread_info tasks:16 mm tgid stack signal thread_node:16 pending thread fs;
-    signal_struct thread_head:16; pt_regs ip sp; linux_binprm filename interp file buf;
+    task_struct thread_info tasks:16 mm tgid stack signal thread_node:16 pending thread fs
+        real_cred; cred uid; signal_struct thread_head:16; pt_regs ip cs flags sp;
+    linux_binprm filename interp file buf mm p argc;
     maple_tree ma_root; mm_context_t vdso_image; vdso_image data size;
-    mm_struct pgd owner exe_file mm_mt context saved_auxv:384 arg_start arg_end;
+    mm_struct pgd owner exe_file mm_mt context saved_auxv:384 arg_start arg_end start_brk brk;
     maple_range_64 pivot@8 slot@128; maple_arange_64 pivot@8 slot@80;
     vm_area_struct vm_start vm_end vm_flags vm_file vm_pgoff anon_vma vm_private_data;
     path mnt dentry; file f_path:path f_mapping; qstr hash_len name; fs_struct root:path pwd:path;
     dentry d_parent d_name:qstr d_hash:16 d_inode d_u; mnt_namespace event; kiocb ki_filp;
     vfsmount mnt_root; mount mnt_parent mnt_mountpoint mnt mnt_mounts:16 mnt_child:16 mnt_ns;
     super_block s_magic; iattr ia_valid ia_mtime:16 ia_ctime:16;
-    inode i_mode i_ino i_generation i_size i_mtime:16 i_ctime:16 i_sb i_mapping i_dentry i_nlink i_link;
+    inode i_mode i_ino i_generation i_size i_mtime:16 i_ctime:16 i_sb i_mapping i_dentry i_nlink i_link
+        i_uid i_gid;
     xarray xa_head; address_space host i_pages; xa_node shift slots:512;
     page flags compound_head mapping _mapcount)";
 
@@ -30,7 +32,7 @@ constexpr std::string_view functions = R"(
     entry_SYSCALL_64 finalize_exec wake_up_new_task exit_mmap mmap_region do_mprotect_pkey move_vma
     setattr_copy __access_remote_vm pin_user_pages_remote arch_ptrace compat_arch_ptrace
     get_user_pages get_user_pages_fast pin_user_pages pin_user_pages_fast send_sig sys_ni_syscall
-    load_script file_modified file_update_time kiocb_modified begin_new_exec)";
+    load_script file_modified file_update_time kiocb_modified begin_new_exec vfs_fadvise)";
 
 constexpr std::string_view variables =
     "boot_cpu_data vmemmap_base init_task vdso_mapping __start_init_task __end_init_task "
@@ -221,6 +223,7 @@ Va LinuxModel::add_thread(Va leader) {
         set(task + shared, word(leader + shared));
     }
     set(task + at.naming.value().task_folders, folders_);
+    set(task + at.provenance.value().task_credentials, make(8));
     set(task + at.task_stack, direct(data + 1));
     link(Va{word(task + at.task_signal)} + at.signal_threads, task + at.task_thread_node);
     return task;

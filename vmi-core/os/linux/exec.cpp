@@ -4,6 +4,7 @@
 #include <elf.h>
 #include <sys/stat.h>
 
+#include "base/text.hpp"
 #include "os/linux/files.hpp"
 #include "os/linux/tasks.hpp"
 
@@ -69,7 +70,44 @@ bool recall_script(const Kernel& kernel, const Names& names, Va task, const std:
     return file.inode || !argument.starts_with("./");
 }
 
+// Up to `count` strings in a row, which end with `place`. Part of a secret might not be known for
+// one, so a string that cannot be read whole loses its last word.
+std::string read_command_line(const Kernel& kernel, SpaceId space, Range place, size_t count) {
+    std::string bytes(std::min<uint64_t>(place.size(), command_line_limit), '\0');
+    bytes.resize(
+        VirtualMemory(kernel.physical, root_of(kernel, space))
+            .read_some(place.begin, {reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}));
+    if (bytes.size() < place.size()) {
+        bytes.resize(bytes.find_last_of(std::string_view("\0 ", 2)) + 1);
+    }
+    bytes.erase(bytes.find_last_not_of('\0') + 1);
+    std::vector<std::string> arguments;
+    for (size_t at = 0; at < bytes.size() && arguments.size() < count;
+         at += arguments.back().size() + 1) {
+        arguments.emplace_back(&bytes[at]);
+    }
+    return join_arguments(arguments);
+}
+
 } // namespace
+
+std::string command_line_of(const Kernel& kernel, SpaceId space) {
+    const auto& at = kernel.layout.naming;
+    return at ? read_command_line(kernel, space,
+                                  {kernel.pointer(mm_of(space) + at->mm_arguments),
+                                   kernel.pointer(mm_of(space) + at->mm_arguments_end)},
+                                  SIZE_MAX)
+              : "";
+}
+
+// The environment follows the arguments, and is none of our business.
+std::string command_line_of_exec(const Kernel& kernel, Va binprm) {
+    const auto& at = kernel.layout.provenance;
+    return at ? read_command_line(kernel, kernel.memory.read<SpaceId>(binprm + at->binprm_mm),
+                                  {kernel.pointer(binprm + at->binprm_arguments), user_range.end},
+                                  kernel.memory.read<uint32_t>(binprm + at->binprm_argument_count))
+              : "";
+}
 
 void describe_exec(const Kernel& kernel, const Names& names, Va task, Va binprm,
                    const std::optional<FileNames>& script, ProcessInfo& process) {

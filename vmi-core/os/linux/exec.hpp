@@ -10,7 +10,11 @@ namespace vesper::lnx {
 void describe_exec(const Kernel& kernel, const Names& names, Va task, Va binprm,
                    const std::optional<FileNames>& script, ProcessInfo& process);
 
-// These are System's calls of the same names.
+// Of a process, and of an exec that is under way. Each is as much as is in memory.
+std::string command_line_of(const Kernel& kernel, SpaceId space);
+std::string command_line_of_exec(const Kernel& kernel, Va binprm);
+
+// These are GuestOs's calls of the same names.
 bool recall_start(const Kernel& kernel, const Names& names, ProcessInfo& process);
 std::vector<std::string> first_arguments(const Kernel& kernel, SpaceId space);
 

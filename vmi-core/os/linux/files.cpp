@@ -115,11 +115,15 @@ bool is_vdso(const File& file) {
     return file.serial == 0;
 }
 
+bool is_regular(const Kernel& kernel, Va inode) {
+    return S_ISREG(kernel.memory.read<uint16_t>(inode + kernel.layout.inode_mode));
+}
+
 bool is_ordinary_file(const Kernel& kernel, Va inode) {
     const Layout& at = kernel.layout;
     const uint64_t magic = kernel.word(kernel.pointer(inode + at.inode_super) + at.super_magic);
-    return S_ISREG(kernel.memory.read<uint16_t>(inode + at.inode_mode)) && magic != TMPFS_MAGIC &&
-           magic != HUGETLBFS_MAGIC && magic != RAMFS_MAGIC;
+    return is_regular(kernel, inode) && magic != TMPFS_MAGIC && magic != HUGETLBFS_MAGIC &&
+           magic != RAMFS_MAGIC;
 }
 
 std::vector<GuestOs::FilePage> resident(const Kernel& kernel, const File& file,

@@ -79,6 +79,24 @@ public:
         uint64_t inode_ctime = p->offset("inode", "i_ctime");
     };
 
+    // For telling where code comes from, and whose a process is.
+    struct Provenance {
+        Profile* p;
+
+        uint64_t dentry_inode = p->offset("dentry", "d_inode");
+        uint64_t inode_owner = p->offset("inode", "i_uid");
+        uint64_t inode_group = p->offset("inode", "i_gid");
+        std::optional<uint64_t> inode_acl = p->offset_if_any("inode", "i_acl");
+        uint64_t mm_heap = p->offset("mm_struct", "start_brk");
+        uint64_t mm_heap_end = p->offset("mm_struct", "brk");
+        uint64_t task_credentials = p->offset("task_struct", "real_cred");
+        uint64_t credentials_user = p->offset("cred", "uid");
+        uint64_t binprm_mm = p->offset("linux_binprm", "mm");
+        uint64_t binprm_arguments = p->offset("linux_binprm", "p");
+        uint64_t binprm_argument_count = p->offset("linux_binprm", "argc");
+        uint64_t advise = p->symbol("vfs_fadvise");
+    };
+
     explicit Layout(Profile& profile) : p(&profile) {
         p = nullptr;
         profile.require_complete(
@@ -115,6 +133,7 @@ public:
     std::optional<Scripts> scripts = p->if_complete<Scripts>();
     std::optional<Execs> execs = p->if_complete<Execs>();
     std::optional<Times> times = p->if_complete<Times>();
+    std::optional<Provenance> provenance = p->if_complete<Provenance>();
     uint64_t send_sig = p->symbol("send_sig");
     uint64_t return_error = p->symbol("sys_ni_syscall"); // A long, and does nothing else.
 

@@ -1,18 +1,19 @@
 #include "os/linux/linux.hpp"
 
 #include <csignal>
-#include <sys/personality.h>
 
 #include "os/linux/exec.hpp"
 #include "os/linux/files.hpp"
+#include "os/linux/heap.hpp"
 #include "os/linux/regions.hpp"
 #include "os/linux/tasks.hpp"
+#include "os/linux/users.hpp"
 #include "os/linux/ve_vector.hpp"
 
 namespace vesper::lnx {
 namespace {
 
-constexpr uint64_t tif_sigpending = 1 << 2;
+constexpr std::string_view vdso_name = "[vdso]";
 
 } // namespace
 
@@ -58,6 +59,25 @@ std::vector<std::string> Linux::first_arguments(SpaceId space) const {
     return lnx::first_arguments(kernel_, space);
 }
 
+ProcessDetails Linux::details(SpaceId space) const {
+    const Layout& at = kernel_.layout;
+    const Va task = space ? owner_of(kernel_, space) : Va{};
+    if (!task) {
+        return {};
+    }
+    ProcessDetails details{.command_line = command_line_of(kernel_, space)};
+    if (at.provenance) {
+        const uint32_t user = user_of(kernel_, task);
+        details.user_id = std::to_string(user);
+        details.user_name = name_of_user(kernel_, names_, user);
+    }
+    if (const Va parent = at.task_parent ? kernel_.pointer(task + *at.task_parent) : Va{}) {
+        details.parent_executable =
+            lnx::describe(kernel_, names_, space_of(kernel_, parent), parent).executable;
+    }
+    return details;
+}
+
 std::vector<Gfn> Linux::roots(SpaceId space) const {
     const Gfn root = root_of(kernel_, space);
     return kernel_.isolates_page_tables ? std::vector{root, root + 1} : std::vector{root};
@@ -65,10 +85,8 @@ std::vector<Gfn> Linux::roots(SpaceId space) const {
 
 // With this personality, the heap grows executable, and no hook of ours tells.
 bool Linux::announces_code(SpaceId space) const {
-    const auto& growth = kernel_.layout.growth;
-    const Va task = growth ? owner_of(kernel_, space) : Va{};
-    return task && (kernel_.memory.read<uint32_t>(task + growth->task_personality) &
-                    READ_IMPLIES_EXEC) == 0;
+    const Va task = kernel_.layout.growth ? owner_of(kernel_, space) : Va{};
+    return task && !reading_implies_execution(kernel_, task);
 }
 
 std::vector<Va> Linux::threads_of(SpaceId space) const {
@@ -77,17 +95,45 @@ std::vector<Va> Linux::threads_of(SpaceId space) const {
 }
 
 bool Linux::is_stack(const Event& event, SpaceId space, Va address) const {
-    const Layout& at = kernel_.layout;
     const Va running = current_task(kernel_, event);
     std::vector<ThreadStack> threads;
     for (const Va thread : threads_beside(kernel_, running, thread_limit)) {
-        if (const Va stack = kernel_.pointer(thread + at.task_stack)) {
-            const Va saved = kernel_.pointer(stack + at.stack_size - at.regs_size + at.regs_sp);
-            threads.push_back({thread == running ? Va{event.registers.gpr[rsp]} : saved,
-                               kernel_.pointer(thread + at.task_fs_base)});
-        }
+        threads.push_back({thread == running && event.user_mode
+                               ? Va{event.registers.gpr[rsp]}
+                               : saved_context(kernel_, thread).stack,
+                           kernel_.pointer(thread + kernel_.layout.task_fs_base)});
     }
     return lnx::is_stack(kernel_, mm_of(space), address, threads);
+}
+
+bool Linux::is_heap(SpaceId space, const Region& region, Va address) const {
+    return lnx::is_heap(kernel_, space, region, address);
+}
+
+// The threads of io_uring share a process's memory, and have no registers for user mode.
+std::optional<UserContext> Linux::user_context(const Event& event) const {
+    const UserContext context =
+        event.user_mode ? UserContext{event.registers.rip, Va{event.registers.gpr[rsp]}, event.wide}
+                        : saved_context(kernel_, current_task(kernel_, event));
+    return context.instruction ? std::optional(context) : std::nullopt;
+}
+
+bool Linux::is_own_stack(const Event& event, Va pointer) const {
+    const Va task = current_task(kernel_, event);
+    return lnx::is_own_stack(kernel_, mm_of(space_of(kernel_, task)),
+                             {pointer, kernel_.pointer(task + kernel_.layout.task_fs_base)});
+}
+
+bool Linux::is_c_library(std::string_view path) const {
+    const std::string_view name = path.substr(path.rfind('/') + 1);
+    return name.starts_with("libc.so.") || name.starts_with("libc-2.") ||
+           name.starts_with("ld-musl-");
+}
+
+// When the C library calls its own wrapper, as malloc does, the call is the library's own.
+bool Linux::wraps_system_calls(std::string_view module, std::string_view inner) const {
+    return (inner.empty() && module == vdso_name) ||
+           ((inner.empty() || inner == vdso_name) && is_c_library(module));
 }
 
 // The vCPU may be anywhere, holding any lock, so we cannot call the kernel. We leave SIGKILL
@@ -99,8 +145,7 @@ void Linux::kill(Event* event, SpaceId space) {
     for (const Va thread : is_current ? std::vector{task} : threads_of(space)) {
         __atomic_fetch_or(&kernel_.memory.word(thread + at.task_pending),
                           uint64_t{1} << (SIGKILL - 1), __ATOMIC_SEQ_CST);
-        __atomic_fetch_or(&kernel_.memory.word(thread + at.task_flags), tif_sigpending,
-                          __ATOMIC_SEQ_CST);
+        have_signals_checked(kernel_, thread);
     }
     if (is_current && event->user_mode) {
         event->reply.drop_write = false;
@@ -113,8 +158,13 @@ std::vector<Region> Linux::regions(SpaceId space, Range range) const {
 }
 
 std::vector<std::string> Linux::paths_of(const Region& region) const {
-    return is_vdso(region.file) ? std::vector<std::string>{"[vdso]"}
+    return is_vdso(region.file) ? std::vector{std::string(vdso_name)}
                                 : names_.of_file(Va{region.name_handle}).paths;
+}
+
+bool Linux::is_user_writable(const Region& region) const {
+    return kernel_.layout.provenance && region.name_handle != 0 &&
+           lnx::is_user_writable(kernel_, names_, Va{region.name_handle});
 }
 
 std::vector<GuestOs::FilePage> Linux::resident(const File& file, Interval<uint64_t> pages) const {

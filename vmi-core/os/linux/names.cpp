@@ -3,6 +3,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "os/linux/files.hpp"
+#include "os/linux/tasks.hpp"
 
 namespace vesper::lnx {
 namespace {
@@ -30,9 +31,7 @@ const MountTable& Names::mounts_under(Path root) const {
 }
 
 const MountTable& Names::real_mounts() const {
-    const Layout& at = kernel_.layout;
-    const Va first = kernel_.pointer(kernel_.symbol(at.init_task) + at.task_list) - at.task_list;
-    return mounts_under(root_of(first));
+    return mounts_under(root_of(first_task(kernel_)));
 }
 
 FileNames Names::of_file(Va file) const {

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <fcntl.h>
 #include <linux/ptrace.h>
 #include <sys/mman.h>
 
@@ -25,6 +26,8 @@ constexpr size_t scripts_kept = 256;    // An exec that fails leaves its entry b
 // clock, and on a file system that keeps only seconds.
 constexpr uint64_t fine_time_jiffies = 3;
 constexpr uint64_t coarse_time_jiffies = 2500;
+constexpr size_t readers_limit = 1024;
+constexpr int restart_system_call = 513; // ERESTARTNOINTR
 constexpr std::array<Gpr, 6> argument_registers = {rdi, rsi, rdx, rcx, r8, r9};
 
 uint64_t argument(const Event& event, size_t number) {
@@ -61,15 +64,16 @@ Probes::Probes(const Kernel& kernel, const Names& names, Breakpoints& breakpoint
     add(at.finalize_exec, &Probes::on_exec);
     add(at.wake_up_new_task, &Probes::on_fork, if_protected);
     add(at.exit_mmap, &Probes::on_exit, by_field(0, at.mm_pgd, 0, VESPER_SPACE_AT_VALUE));
-    add(at.mmap_region, &Probes::on_mmap, if_set(3, vm_exec, true));
-    add(at.do_mprotect_pkey, &Probes::on_mprotect, if_protected);
-    add(at.move_vma, &Probes::on_mremap, if_protected);
+    add(at.mmap_region, &Probes::on_mmap, if_set(3, vm_exec, true), Result::not_permitted);
+    add(at.do_mprotect_pkey, &Probes::on_mprotect, if_protected, Result::not_permitted);
+    add(at.move_vma, &Probes::on_mremap, if_protected, Result::not_permitted);
     add(at.setattr_copy, &Probes::on_setattr,
         by_field(2, at.attributes_valid, attr_mtime, VESPER_ANY_SPACE));
-    add(at.access_remote_vm, &Probes::on_remote_copy, if_set(4, foll_write));
-    add(at.pin_user_pages_remote, &Probes::on_remote_pin, if_set(3, foll_write));
+    add(at.access_remote_vm, &Probes::on_remote_copy, if_set(4, foll_write), Result::zero);
+    add(at.pin_user_pages_remote, &Probes::on_remote_pin, if_set(3, foll_write),
+        Result::not_permitted);
     for (const uint64_t symbol : at.ptrace) {
-        add(symbol, &Probes::on_ptrace);
+        add(symbol, &Probes::on_ptrace, {}, Result::not_permitted);
     }
     for (const uint64_t symbol : at.pin_own_pages) {
         add(symbol, &Probes::on_own_pin);
@@ -86,12 +90,11 @@ Probes::Probes(const Kernel& kernel, const Names& names, Breakpoints& breakpoint
         add(scripts->load_script, &Probes::on_script,
             by_field(0, scripts->binprm_start, script_bit, VESPER_ANY_SPACE));
     }
-    if (events.intercepts_exec()) {
-        if (!at.execs) {
-            throw Error("its profile lacks begin_new_exec; import the profile again");
-        }
-        add(at.execs->begin_new_exec, &Probes::on_begin_exec, if_protected);
+    if (const auto& execs = at.execs) {
+        add(execs->begin_new_exec, &Probes::on_begin_exec, if_protected, Result::not_permitted);
     }
+    add(at.return_error, &Probes::on_return_error);
+    breakpoints_.enable(kernel_.symbol(at.return_error), false);
     if (const auto& times = at.times) {
         for (const uint64_t symbol : times->note_write) {
             add(symbol, &Probes::on_file_write);
@@ -102,11 +105,17 @@ Probes::Probes(const Kernel& kernel, const Names& names, Breakpoints& breakpoint
     watch_pinning(false);
 }
 
-void Probes::add(uint64_t symbol, Handler handler, std::optional<vesper_hook_filter> filter) {
+void Probes::add(uint64_t symbol, Handler handler, std::optional<vesper_hook_filter> filter,
+                 std::optional<Result> failure) {
     const Va address = kernel_.symbol(symbol);
-    breakpoints_.add(
-        address, kernel_.memory.translate(address),
-        [this, handler](Event& event) { (this->*handler)(event); }, filter);
+    const auto handle = [this, handler, failure](Event& event) {
+        wanted_read_.reset();
+        const SpaceId space = failure ? caller(event) : SpaceId{};
+        if (!failure || !enforce(event, events_.calling(event, space), space, *failure)) {
+            (this->*handler)(event);
+        }
+    };
+    breakpoints_.add(address, kernel_.memory.translate(address), handle, filter);
 }
 
 void Probes::watch_pinning(bool watch) {
@@ -145,11 +154,22 @@ void Probes::on_script(Event& event) {
 
 // begin_new_exec(bprm). For a script, the file is by now its interpreter.
 void Probes::on_begin_exec(Event& event) {
+    const Layout& at = kernel_.layout;
     const SpaceId space = caller(event);
-    const Va file =
-        kernel_.pointer(Va{argument(event, 0)} + kernel_.layout.execs.value().binprm_file);
-    enforce(event, events_.executing(event, space, names_.of_file(file)), space,
-            Result::not_permitted);
+    const auto describe = [&] {
+        const Va binprm{argument(event, 0)};
+        const auto script = scripts_.find(
+            {binprm,
+             kernel_.memory.read_string(kernel_.pointer(binprm + at.binprm_filename), PATH_MAX)});
+        // An entry can be left over from an exec that failed.
+        const bool is_script = script != scripts_.end() &&
+                               kernel_.pointer(binprm + at.binprm_filename) !=
+                                   kernel_.pointer(binprm + at.naming.value().binprm_interpreter);
+        return Launch{names_.of_file(kernel_.pointer(binprm + at.execs.value().binprm_file)),
+                      is_script ? script->second : FileNames{},
+                      command_line_of_exec(kernel_, binprm)};
+    };
+    enforce(event, events_.executing(event, space, describe), space, Result::not_permitted);
 }
 
 // finalize_exec(bprm)
@@ -177,6 +197,8 @@ void Probes::on_fork(Event& event) {
     const SpaceId child = space_of(kernel_, task);
     if (const SpaceId parent = caller(event); child && child != parent) {
         events_.forked(parent, numbers_of(kernel_, child, task));
+    } else if (child) {
+        events_.thread_started(child, saved_context(kernel_, task).stack);
     }
 }
 
@@ -189,12 +211,17 @@ void Probes::on_exit(Event& event) {
 void Probes::on_mmap(Event& event) {
     const Range range = user_span(Va{argument(event, 1)}, argument(event, 2));
     const SpaceId space = caller(event);
-    if (const uint64_t flags = argument(event, 3); (flags & vm_exec) != 0) {
-        events_.may_execute(space, (flags & vm_grows_down) != 0 ? user_range : range);
-    }
     const Region region =
         make_region(kernel_, range, argument(event, 3), Va{argument(event, 0)}, argument(event, 4));
-    enforce(event, events_.mapping_code(event, space, region), space, Result::not_permitted);
+    if (!region.executable) {
+        return;
+    }
+    const Action action = events_.loading(event, space, region);
+    if (!retries(event) && !enforce(event, action, space, Result::not_permitted)) {
+        events_.may_execute(space, region.grows ? user_range : range);
+        events_.mapping_executable(event, space, region);
+        events_.mapping_code(space, region);
+    }
 }
 
 // do_mprotect_pkey(address, length, protection, key)
@@ -210,9 +237,14 @@ void Probes::on_mprotect(Event& event) {
         return;
     }
     const SpaceId space = caller(event);
-    if ((argument(event, 2) & PROT_EXEC) != 0) {
+    if ((argument(event, 2) & PROT_EXEC) != 0 ||
+        ((argument(event, 2) & PROT_READ) != 0 &&
+         reading_implies_execution(kernel_, current_task(kernel_, event)))) {
         events_.may_execute(space, range);
-        events_.making_executable(space, range);
+        if (enforce(event, events_.making_executable(event, space, range), space,
+                    Result::not_permitted)) {
+            return;
+        }
     }
     events_.reprotecting(space, range, (argument(event, 2) & PROT_WRITE) != 0);
 }
@@ -228,9 +260,13 @@ void Probes::on_stack_protect(Event& event) {
 void Probes::on_resize(Event& event) {
     const SpaceId space = caller(event);
     const Range range = user_span(Va{argument(event, 0)}, argument(event, 2));
-    const auto found = regions(kernel_, mm_of(space), page_range(range.begin));
-    if (!found.empty() && found[0].executable) {
+    if (region_at(kernel_, mm_of(space), range.begin).executable) {
         events_.may_execute(space, range);
+        // If anything is in its way, it moves instead.
+        const Range added{user_span(range.begin, argument(event, 1)).end, range.end};
+        if (regions(kernel_, mm_of(space), added).empty()) {
+            events_.replacing(space, added);
+        }
     }
 }
 
@@ -251,7 +287,9 @@ void Probes::on_personality(Event& event) {
 void Probes::on_mremap(Event& event) {
     const SpaceId target = caller(event);
     if ((kernel_.word(Va{argument(event, 0)} + kernel_.layout.vma_flags) & vm_exec) != 0) {
-        events_.may_execute(target, user_span(Va{argument(event, 4)}, argument(event, 3)));
+        const Range place = user_span(Va{argument(event, 4)}, argument(event, 3));
+        events_.may_execute(target, place);
+        events_.replacing(target, place);
     }
     const Range range = user_span(Va{argument(event, 1)}, argument(event, 2));
     enforce(event, events_.writing(event, target, range), target, Result::not_permitted);
@@ -347,29 +385,76 @@ void Probes::on_ptrace(Event& event) {
             Result::not_permitted);
 }
 
-// To kill, the function is replaced by tail calls to others of the kernel's. That needs nothing
-// more from us, so it is safe even if we detach at once.
-void Probes::enforce(Event& event, Action action, SpaceId target, Result result) const {
-    if (action < Action::block) {
-        return;
+bool Probes::read_and_retry(const Event& event, const Region& region, uint64_t offset) {
+    // A file in memory has nothing to read. Only mmap holds a reference to its file, which keeps
+    // another thread from freeing it under the read.
+    const Layout& at = kernel_.layout;
+    if (!at.provenance || region.backing != Region::Backing::file ||
+        event.registers.rip != kernel_.symbol(at.mmap_region)) {
+        return false;
     }
-    Registers& cpu = event.registers;
-    const Va victim = action == Action::kill ? owner_of(kernel_, target) : Va{};
-    const Va fail = kernel_.symbol(kernel_.layout.return_error);
-    if (victim) {
-        if (result == Result::not_permitted) {
-            kernel_.memory.word(Va{cpu.gpr[rsp] - sizeof fail}) = fail.value;
-            cpu.gpr[rsp] -= sizeof fail;
-        }
+    wanted_read_ = {region.name_handle, offset};
+    return true;
+}
+
+// Has the kernel start the read that a protection has asked for, in place of the hooked function.
+bool Probes::retries(Event& event) {
+    if (!wanted_read_) {
+        return false;
+    }
+    call_instead(event, kernel_.layout.provenance.value().advise,
+                 {wanted_read_->first, wanted_read_->second, 0, POSIX_FADV_WILLNEED},
+                 Result::not_permitted);
+    if (reading_.size() < readers_limit) {
+        reading_.insert(event.registers.gpr[rsp] + sizeof(Va));
+        breakpoints_.enable(kernel_.symbol(kernel_.layout.return_error), true);
+    }
+    return true;
+}
+
+// sys_ni_syscall(), where such a read returns. If we are no longer here, the call simply fails.
+void Probes::on_return_error(Event& event) {
+    if (reading_.erase(event.registers.gpr[rsp]) != 0) {
+        have_signals_checked(kernel_, current_task(kernel_, event)); // That is what restarts it.
+        return_from(event, -restart_system_call);
+        breakpoints_.enable(kernel_.symbol(kernel_.layout.return_error), !reading_.empty());
+    }
+}
+
+bool Probes::enforce(Event& event, Action action, SpaceId target, Result result) const {
+    if (action < Action::block) {
+        return false;
+    }
+    if (const Va victim = action == Action::kill ? owner_of(kernel_, target) : Va{}) {
         // Unlike a bit set by hand, this wakes a victim that sleeps. It returns zero.
-        cpu.rip = kernel_.symbol(kernel_.layout.send_sig);
-        cpu.gpr[rdi] = SIGKILL;
-        cpu.gpr[rsi] = victim.value;
-        cpu.gpr[rdx] = 1; // From the kernel.
+        constexpr uint64_t from_kernel = 1;
+        call_instead(event, kernel_.layout.send_sig, {SIGKILL, victim.value, from_kernel}, result);
     } else {
-        cpu.rip = kernel_.pointer(Va{cpu.gpr[rsp]});
-        cpu.gpr[rsp] += sizeof cpu.rip;
-        cpu.gpr[rax] = result == Result::zero ? 0 : -EPERM;
+        return_from(event, result == Result::zero ? 0 : -EPERM);
+    }
+    return true;
+}
+
+void Probes::return_from(Event& event, uint64_t result) const {
+    Registers& cpu = event.registers;
+    cpu.rip = kernel_.pointer(Va{cpu.gpr[rsp]});
+    cpu.gpr[rsp] += sizeof cpu.rip;
+    cpu.gpr[rax] = result;
+}
+
+// These are tail calls, which need nothing more from us, so they are safe even if we detach at
+// once.
+void Probes::call_instead(Event& event, uint64_t function,
+                          std::initializer_list<uint64_t> arguments, Result result) const {
+    Registers& cpu = event.registers;
+    if (result == Result::not_permitted) {
+        const Va fail = kernel_.symbol(kernel_.layout.return_error);
+        kernel_.memory.word(Va{cpu.gpr[rsp] - sizeof fail}) = fail.value;
+        cpu.gpr[rsp] -= sizeof fail;
+    }
+    cpu.rip = kernel_.symbol(function);
+    for (size_t i = 0; i < arguments.size(); i++) {
+        cpu.gpr.at(argument_registers.at(i)) = std::data(arguments)[i];
     }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "os/guest_os.hpp"
 #include "os/linux/names.hpp"
 
@@ -13,10 +15,15 @@ public:
 
     void watch_pinning(bool watch);
     void stop() { breakpoints_.disable_all(); }
+    // As in GuestOs.
+    bool read_and_retry(const Event& event, const Region& region, uint64_t offset);
 
 private:
     using Handler = void (Probes::*)(Event&);
-    void add(uint64_t symbol, Handler handler, std::optional<vesper_hook_filter> filter = {});
+    enum class Result { zero, not_permitted }; // What a function returns when it fails.
+    // `failure` is for a function that is part of a system call, and can be made to fail.
+    void add(uint64_t symbol, Handler handler, std::optional<vesper_hook_filter> filter = {},
+             std::optional<Result> failure = {});
 
     void watch_writes(bool watch);
 
@@ -40,11 +47,17 @@ private:
     void on_remote_pin(Event& event);
     void on_own_pin(Event& event);
     void on_ptrace(Event& event);
+    void on_return_error(Event& event);
 
     SpaceId caller(const Event& event) const;
-    // Makes the hooked function return at once, unless the action lets it run.
-    enum class Result { zero, not_permitted };
-    void enforce(Event& event, Action action, SpaceId target, Result result) const;
+    // Makes the hooked function return at once, unless the action lets it run. Returns true if it
+    // will not run.
+    bool enforce(Event& event, Action action, SpaceId target, Result result) const;
+    void return_from(Event& event, uint64_t result) const;
+    // The hooked function is replaced by a call of another, after which it fails.
+    void call_instead(Event& event, uint64_t function, std::initializer_list<uint64_t> arguments,
+                      Result result) const;
+    bool retries(Event& event);
 
     const Kernel& kernel_;
     const Names& names_;
@@ -53,6 +66,9 @@ private:
     // Of execs that are under way, by their linux_binprm and the path that they were given.
     std::map<std::pair<Va, std::string>, FileNames> scripts_;
     uint64_t watch_writes_until_ = 0; // In jiffies.
+    // What the current event is to read before it is retried: a struct file, and an offset.
+    std::optional<std::pair<uint64_t, uint64_t>> wanted_read_;
+    std::set<uint64_t> reading_; // The kernel stack pointers of the calls that are doing so.
 };
 
 } // namespace vesper::lnx

@@ -37,15 +37,13 @@ Region make_region(const Kernel& kernel, Range range, uint64_t flags, Va file,
     region.for_tracing =
         !file && (flags & (vm_exec | vm_may_read | vm_may_write | vm_io)) == (vm_exec | vm_io);
     region.offset = page_offset * page_size;
-    if ((flags & vm_may_share) != 0) {
-        region.backing = Region::Backing::shared;
-    } else if (file) {
-        const Va inode = inode_of(kernel, file);
-        region.backing = Region::Backing::shared;
-        if (is_ordinary_file(kernel, inode)) {
+    const bool shared = (flags & vm_may_share) != 0;
+    region.backing = shared || file ? Region::Backing::shared : Region::Backing::anonymous;
+    if (const Va inode = file ? inode_of(kernel, file) : Va{}; inode && is_regular(kernel, inode)) {
+        region.file = file_of_inode(kernel, inode);
+        region.name_handle = file.value;
+        if (!shared && is_ordinary_file(kernel, inode)) {
             region.backing = Region::Backing::file;
-            region.file = file_of_inode(kernel, inode);
-            region.name_handle = file.value;
         }
     }
     return region;
@@ -111,15 +109,28 @@ std::vector<Region> regions(const Kernel& kernel, Va mm, Range range) {
     return found;
 }
 
+Region region_at(const Kernel& kernel, Va mm, Va address) {
+    const auto found = regions(kernel, mm, {address, address + 1});
+    return found.empty() ? Region{} : found.front();
+}
+
+bool is_own_stack(const Kernel& kernel, Va mm, const ThreadStack& thread) {
+    const Region region = region_at(kernel, mm, thread.pointer - 1);
+    if (region.grows || !region.range.contains(thread.control_block) ||
+        thread.pointer > thread.control_block) {
+        return region.grows;
+    }
+    // The first thread's control block is in ordinary memory, which has no guard page.
+    const Region guard = region_at(kernel, mm, region.range.begin - 1);
+    return !guard.range.empty() && !guard.accessible;
+}
+
 // A thread's stack is ordinary memory to the kernel, and making part of it executable splits it
 // into several mappings. So it is known by its shape: a guard page, then anonymous memory that
 // holds the stack pointer, up to the thread's control block.
 bool is_stack(const Kernel& kernel, Va mm, Va address, const std::vector<ThreadStack>& threads) {
     constexpr int piece_limit = 16;
-    const auto region_at = [&](Va place) {
-        const auto found = regions(kernel, mm, {place, place + 1});
-        return found.empty() ? Region{} : found.front();
-    };
+    const auto region_at = [&](Va place) { return lnx::region_at(kernel, mm, place); };
     const auto is_piece = [](const Region& region) {
         return region.accessible && region.backing == Region::Backing::anonymous;
     };

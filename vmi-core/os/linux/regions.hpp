@@ -21,11 +21,14 @@ Region make_region(const Kernel& kernel, Range range, uint64_t flags, Va file,
                    uint64_t page_offset);
 
 std::vector<Region> regions(const Kernel& kernel, Va mm, Range range);
+// Its range is empty if there is none.
+Region region_at(const Kernel& kernel, Va mm, Va address);
 
 struct ThreadStack {
     Va pointer;
     Va control_block; // Thread libraries put this at the top of the stacks that they make.
 };
+bool is_own_stack(const Kernel& kernel, Va mm, const ThreadStack& thread);
 bool is_stack(const Kernel& kernel, Va mm, Va address, const std::vector<ThreadStack>& threads);
 
 } // namespace vesper::lnx

@@ -1,6 +1,7 @@
 #include "os/linux/tasks.hpp"
 
 #include <elf.h>
+#include <sys/personality.h>
 #include <unordered_set>
 
 #include "base/error.hpp"
@@ -28,6 +29,11 @@ std::vector<Va> members(const Kernel& kernel, Va head, uint64_t link, size_t lim
 
 Va current_task(const Kernel& kernel, const Event& event) {
     return kernel.pointer(event.kernel_gs + kernel.layout.current_task);
+}
+
+Va first_task(const Kernel& kernel) {
+    const Layout& at = kernel.layout;
+    return kernel.pointer(kernel.symbol(at.init_task) + at.task_list) - at.task_list;
 }
 
 SpaceId space_of(const Kernel& kernel, Va task) {
@@ -62,6 +68,35 @@ std::vector<Va> user_tasks(const Kernel& kernel) {
         }
     }
     return tasks;
+}
+
+UserContext saved_context(const Kernel& kernel, Va task) {
+    struct InterruptFrame { // As the CPU pushes it.
+        Va rip;
+        uint64_t cs, rflags;
+        Va rsp;
+    };
+    constexpr uint16_t compatible_code = 0x23;
+    const Layout& at = kernel.layout;
+    const Va stack = kernel.pointer(task + at.task_stack);
+    if (!stack) {
+        return {};
+    }
+    const auto frame = kernel.memory.read<InterruptFrame>(
+        stack + at.stack_size - at.regs_size + at.regs_sp - offsetof(InterruptFrame, rsp));
+    return {frame.rip, frame.rsp, uint16_t(frame.cs) != compatible_code};
+}
+
+void have_signals_checked(const Kernel& kernel, Va task) {
+    constexpr uint64_t tif_sigpending = 1 << 2;
+    __atomic_fetch_or(&kernel.memory.word(task + kernel.layout.task_flags), tif_sigpending,
+                      __ATOMIC_SEQ_CST);
+}
+
+bool reading_implies_execution(const Kernel& kernel, Va task) {
+    const auto& growth = kernel.layout.growth;
+    return growth &&
+           (kernel.memory.read<uint32_t>(task + growth->task_personality) & READ_IMPLIES_EXEC) != 0;
 }
 
 ProcessInfo numbers_of(const Kernel& kernel, SpaceId space, Va task) {

@@ -49,4 +49,9 @@ private:
     uint64_t invalid_pte_mask_ = 0;
 };
 
+// The object of an _EX_FAST_REF, which keeps a count in its low bits.
+inline Va referent(const Kernel& kernel, Va reference) {
+    return Va{kernel.read<uint64_t>(reference) & ~uint64_t{0xf}};
+}
+
 } // namespace vesper::nt

@@ -16,6 +16,27 @@ class Layout {
     }
 
 public:
+    // For telling where code comes from.
+    struct Provenance {
+        Profile* p;
+
+        uint64_t allocate = p->symbol("NtAllocateVirtualMemory");
+        uint64_t allocate_extended = p->symbol("NtAllocateVirtualMemoryEx");
+        uint64_t insert_vad = p->symbol("MiInsertVad");
+        uint64_t segment_area = p->offset("_SEGMENT", "ControlArea");
+    };
+
+    // For a process's user and command line.
+    struct Details {
+        Profile* p;
+
+        uint64_t process_token = p->offset("_EPROCESS", "Token");
+        uint64_t token_user = p->offset("_TOKEN", "UserAndGroups");
+        uint64_t process_peb = p->offset("_EPROCESS", "Peb");
+        uint64_t peb_parameters = p->offset("_PEB", "ProcessParameters");
+        uint64_t command_line = p->offset("_RTL_USER_PROCESS_PARAMETERS", "CommandLine");
+    };
+
     explicit Layout(Profile& profile) : p(&profile) {
         p = nullptr;
         if (profile.has_symbol("PsActiveProcessHead") &&
@@ -75,6 +96,8 @@ public:
     uint64_t access_fault = p->symbol("MmAccessFault");
     uint64_t terminate_other = p->symbol("PsTerminateProcess");
     uint64_t terminate_self = p->symbol("ZwTerminateProcess");
+    std::optional<Provenance> provenance = p->if_complete<Provenance>();
+    std::optional<Details> details = p->if_complete<Details>();
 
     uint64_t current_thread = p->offset("_KPCR", "Prcb") + p->offset("_KPRCB", "CurrentThread");
     uint64_t thread_owner = p->offset("_KTHREAD", "Process");

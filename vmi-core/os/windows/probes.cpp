@@ -2,6 +2,8 @@
 
 #include "base/error.hpp"
 #include "os/windows/loader.hpp"
+#include "os/windows/users.hpp"
+#include "os/windows/vads.hpp"
 #include "trap/faults.hpp"
 
 namespace vesper::nt {
@@ -11,16 +13,19 @@ constexpr uint64_t success = 0;
 constexpr uint64_t access_denied = 0xc0000022;
 constexpr uint64_t killed_status = 0xc0000409; // What Windows' own mitigations end a process with.
 constexpr uint64_t current_process = ~uint64_t{0};
-constexpr uint8_t user_mode = 1;
 constexpr uint64_t writable_protections = 0xcc; // READWRITE and WRITECOPY, with or without EXECUTE.
-constexpr size_t apc_caller_limit = 1024;
-constexpr size_t apc_callers_checked = 8;      // In one event.
-constexpr uint32_t system_call_count = 0x2000; // Windows ignores the higher bits of a number.
+constexpr uint64_t executable_protections = 0xf0;
+constexpr uint64_t mem_reserve = 0x2000;
 // Of processes that have not run yet: one creator's, and all.
 constexpr ptrdiff_t children_limit = 1024;
 constexpr size_t creators_limit = 16384;
 constexpr size_t pending_kill_limit = 65536;
 constexpr size_t ended_limit = 256;
+
+Range whole_pages(Va start, uint64_t size) {
+    const Range bytes = user_span(start, size);
+    return {page_of(bytes.begin), page_of(bytes.end + (page_size - 1))};
+}
 
 } // namespace
 
@@ -28,35 +33,52 @@ Probes::Probes(const Kernel& kernel, const Paths& paths, Breakpoints& breakpoint
     : kernel_(kernel), paths_(paths), breakpoints_(breakpoints), events_(events),
       calls_(kernel, breakpoints.journal(), kernel.symbol(kernel.layout.move_root)) {
     const Layout& at = kernel.layout;
-    add(at.insert_process, &Probes::on_insert_process);
+    add_system_call(at.insert_process, &Probes::on_insert_process);
     add(at.thread_startup, &Probes::on_thread_startup, false);
     add(at.clean_address_space, &Probes::on_clean_address_space);
     add(at.swap_out, &Probes::on_swap_out);
     add(at.swap_in, &Probes::on_swap_in);
     add(at.move_root, &Probes::on_move_root);
-    add(at.protect_memory, &Probes::on_protect);
-    add(at.copy_memory, &Probes::on_copy);
-    add(at.allocate_thread, &Probes::on_allocate_thread);
-    add(at.set_context, &Probes::on_set_context);
-    add(at.set_wow64_context, &Probes::on_set_context);
+    add_system_call(at.protect_memory, &Probes::on_protect);
+    add_system_call(at.copy_memory, &Probes::on_copy);
+    add_system_call(at.allocate_thread, &Probes::on_allocate_thread);
+    add_system_call(at.set_context, &Probes::on_set_context);
+    add_system_call(at.set_wow64_context, &Probes::on_set_context);
     add(at.queue_apc, &Probes::on_queue_apc);
     add(at.insert_apc, &Probes::on_insert_apc, false);
     for (const uint64_t symbol : at.map_calls) {
         add(symbol, &Probes::on_map_call);
     }
-    add(at.map_image, &Probes::on_map_image);
-    add(at.map_data, &Probes::on_map_data);
+    add_system_call(at.map_image, &Probes::on_map_image);
+    add_system_call(at.map_data, &Probes::on_map_data);
     add(at.lock_pages, &Probes::on_lock_pages, false);
     add(at.access_fault, &Probes::on_access_fault, false);
+    if (const auto& provenance = at.provenance) {
+        add_system_call(provenance->allocate, &Probes::on_allocate);
+        add_system_call(provenance->allocate_extended, &Probes::on_allocate);
+        add(provenance->insert_vad, &Probes::on_insert_vad, false);
+    }
 }
 
 void Probes::add(uint64_t symbol, Handler handler, bool enabled) {
+    set(symbol, std::bind_front(handler, this), enabled);
+}
+
+void Probes::add_system_call(uint64_t symbol, Handler handler) {
+    const auto handle = [this, handler](Event& event) {
+        const SpaceId space = owner_of(kernel_, current_thread(kernel_, event));
+        if (!enforce(event, events_.calling(event, space), space, access_denied)) {
+            (this->*handler)(event);
+        }
+    };
+    set(symbol, handle, true);
+}
+
+void Probes::set(uint64_t symbol, Breakpoints::Handler handler, bool enabled) {
     const Va address = kernel_.symbol(symbol);
     hooked_[symbol] = kernel_.memory.find(address).value_or(Gpa{});
     verify();
-    breakpoints_.add(
-        address, hooked_[symbol], [this, handler](Event& event) { (this->*handler)(event); },
-        std::nullopt);
+    breakpoints_.add(address, hooked_[symbol], std::move(handler), std::nullopt);
     enable(symbol, enabled);
 }
 
@@ -113,7 +135,7 @@ bool Probes::is_part_of_windows(SpaceId source) const {
 bool Probes::is_suspect(const Event& event, SpaceId target) const {
     const Layout& at = kernel_.layout;
     const Va thread = current_thread(kernel_, event);
-    return kernel_.read<uint8_t>(thread + at.thread_mode) == user_mode &&
+    return is_for_user(kernel_, thread) &&
            kernel_.bits(process_of(target), at.process_inserted) != 0 &&
            !is_setting_up(event, target) && !is_part_of_windows(owner_of(kernel_, thread));
 }
@@ -124,7 +146,7 @@ void Probes::check_injection(Event& event, SpaceId target, Operation::Kind kind,
     }
 }
 
-void Probes::enforce(Event& event, Action action, SpaceId target, uint64_t failure) {
+bool Probes::enforce(Event& event, Action action, SpaceId target, uint64_t failure) {
     if (action == Action::kill && target != owner_of(kernel_, current_thread(kernel_, event))) {
         calls_.call_then_return(event, kernel_.symbol(kernel_.layout.terminate_other), target.value,
                                 killed_status, failure);
@@ -134,6 +156,7 @@ void Probes::enforce(Event& event, Action action, SpaceId target, uint64_t failu
             kill(&event, target);
         }
     }
+    return action >= Action::block;
 }
 
 // The vCPU may be anywhere, holding any lock. So we see to it that the process's next step in user
@@ -178,13 +201,12 @@ void Probes::on_access_fault(Event& event) {
 void Probes::on_insert_process(Event& event) {
     const SpaceId space{calls_.argument(event, 0)};
     const SpaceId creator = owner_of(kernel_, current_thread(kernel_, event));
-    if (events_.intercepts_exec()) {
-        const FileNames program{{describe(kernel_, paths_, space).executable}};
-        if (const Action action = events_.executing(event, creator, program);
-            action >= Action::block) {
-            enforce(event, action, creator, access_denied);
-            return;
-        }
+    const auto launch = [&] {
+        return Launch{.program = {{describe(kernel_, paths_, space).executable}},
+                      .command_line = command_line_of(kernel_, space)};
+    };
+    if (enforce(event, events_.executing(event, creator, launch), creator, access_denied)) {
+        return;
     }
     std::erase(ended_, space);
     const bool room = creators_.size() < creators_limit &&
@@ -219,9 +241,8 @@ void Probes::on_clean_address_space(Event& event) {
     const SpaceId space{calls_.argument(event, 0)};
     std::erase_if(creators_,
                   [&](const auto& entry) { return entry.first == space || entry.second == space; });
-    std::erase_if(apc_callers_, [&](const auto& entry) { return entry.second.process == space; });
-    apc_crowd_.erase(apc_crowd_.lower_bound({space, 0}),
-                     apc_crowd_.upper_bound({space, UINT32_MAX}));
+    apc_callers_.forget(space);
+    vad_makers_.forget(space);
     pending_kills_.erase(space);
     enable(kernel_.layout.access_fault, !pending_kills_.empty());
     ended_.push_back(space);
@@ -252,11 +273,65 @@ void Probes::on_move_root(Event& event) {
 
 // MmProtectVirtualMemory(caller, process, &address, &size, protection, &old)
 void Probes::on_protect(Event& event) {
-    const Range bytes = user_span(kernel_.pointer(Va{calls_.argument(event, 2)}),
-                                  kernel_.read<uint64_t>(Va{calls_.argument(event, 3)}));
-    events_.reprotecting(SpaceId{calls_.argument(event, 1)},
-                         {page_of(bytes.begin), page_of(bytes.end + (page_size - 1))},
-                         (calls_.argument(event, 4) & writable_protections) != 0);
+    const SpaceId target{calls_.argument(event, 1)};
+    const Range range = whole_pages(kernel_.pointer(Va{calls_.argument(event, 2)}),
+                                    kernel_.read<uint64_t>(Va{calls_.argument(event, 3)}));
+    const uint64_t protection = calls_.argument(event, 4);
+    if ((protection & executable_protections) == 0 ||
+        !enforce(event, events_.making_executable(event, target, range), target, access_denied)) {
+        events_.reprotecting(target, range, (protection & writable_protections) != 0);
+    }
+}
+
+// NtAllocateVirtualMemory(handle, &address, zero_bits, &size, type, protection), and its Ex form,
+// which has no zero_bits. To commit pages that are reserved already also sets their protection.
+void Probes::on_allocate(Event& event) {
+    const bool extended =
+        event.registers.rip == kernel_.symbol(kernel_.layout.provenance.value().allocate_extended);
+    const unsigned size = extended ? 2 : 3;
+    if ((calls_.argument(event, size + 2) & executable_protections) == 0) {
+        return;
+    }
+    expect_vad(event);
+    if (calls_.argument(event, 0) != current_process ||
+        (calls_.argument(event, size + 1) & mem_reserve) != 0) {
+        return;
+    }
+    const SpaceId space = space_around(kernel_, current_thread(kernel_, event));
+    const auto read = [&](unsigned number) { // The call fails by itself if a pointer is bad.
+        uint64_t value = 0;
+        VirtualMemory(kernel_.physical, frame_in(event.cr3))
+            .read_some(Va{calls_.argument(event, number)},
+                       {reinterpret_cast<uint8_t*>(&value), sizeof value});
+        return value;
+    };
+    if (const Va address{read(1)}) {
+        enforce(event, events_.making_executable(event, space, whole_pages(address, read(size))),
+                space, access_denied);
+    }
+}
+
+// The address of a new region is known only in MiInsertVad, which every allocation calls. So that
+// is hooked just while some thread is making a region that may be executable.
+void Probes::expect_vad(const Event& event) {
+    if (const auto& provenance = kernel_.layout.provenance) {
+        vad_makers_.enter(current_thread(kernel_, event));
+        enable(provenance->insert_vad, true);
+    }
+}
+
+// MiInsertVad(vad, process, ...)
+void Probes::on_insert_vad(Event& event) {
+    vad_makers_.leave(current_thread(kernel_, event));
+    vad_makers_.forget_some();
+    enable(kernel_.layout.provenance.value().insert_vad, !vad_makers_.empty());
+    const SpaceId space{calls_.argument(event, 1)};
+    if (const Region region = new_region(kernel_, Va{calls_.argument(event, 0)});
+        region.executable) {
+        events_.mapping_executable(event, space, region);
+    } else {
+        events_.replacing(space, region.range);
+    }
 }
 
 // MmCopyVirtualMemory(from_process, from, to_process, to, size, mode, &copied, ...). A read is a
@@ -284,15 +359,7 @@ void Probes::on_set_context(Event& event) {
 // NtQueueApcThreadEx(handle, ...). Only KeInsertQueueApc has the thread itself, but every I/O calls
 // that. So it is hooked just while some thread is in this system call.
 void Probes::on_queue_apc(Event& event) {
-    const Va thread = current_thread(kernel_, event);
-    const ApcCaller caller{kernel_.read<uint32_t>(thread + kernel_.layout.thread_call),
-                           owner_of(kernel_, thread)};
-    if (apc_callers_.size() < apc_caller_limit || apc_callers_.contains(thread)) {
-        apc_callers_[thread] = caller;
-    } else { // Threads whose calls fail could crowd the rest out, so the rest go by the call alone.
-        count_limit("apc_callers");
-        apc_crowd_.emplace(caller.process, caller.system_call % system_call_count);
-    }
+    apc_callers_.enter(current_thread(kernel_, event));
     enable(kernel_.layout.insert_apc, true);
 }
 
@@ -301,61 +368,58 @@ void Probes::on_insert_apc(Event& event) {
     const Layout& at = kernel_.layout;
     const Va apc{calls_.argument(event, 0)};
     const Va caller = current_thread(kernel_, event);
-    const auto call = kernel_.read<uint32_t>(caller + at.thread_call);
     const bool ours =
-        ((apc_callers_.contains(caller) && call == apc_callers_[caller].system_call) ||
-         apc_crowd_.contains({owner_of(kernel_, caller), call % system_call_count})) &&
-        kernel_.read<uint8_t>(apc + at.apc_mode) == user_mode;
+        apc_callers_.contains(caller) && kernel_.read<uint8_t>(apc + at.apc_mode) == user_mode;
     if (ours) {
-        apc_callers_.erase(caller);
+        apc_callers_.leave(caller);
     }
-    forget_apc_callers();
-    enable(at.insert_apc, !apc_callers_.empty() || !apc_crowd_.empty());
+    apc_callers_.forget_some();
+    enable(at.insert_apc, !apc_callers_.empty());
     if (ours) {
         check_injection(event, owner_of(kernel_, kernel_.pointer(apc + at.apc_thread)),
                         Operation::Kind::queue_apc, 0);
     }
 }
 
-// A call that failed early never comes to KeInsertQueueApc. A thread may be held up for any time,
-// so it is known to have left the call only once it has made another, or has gone.
-void Probes::forget_apc_callers() {
-    for (size_t i = 0; i < apc_callers_checked && !apc_callers_.empty(); i++) {
-        auto next = apc_callers_.upper_bound(last_checked_);
-        next = next != apc_callers_.end() ? next : apc_callers_.begin();
-        last_checked_ = next->first;
-        const Va call = next->first + kernel_.layout.thread_call;
-        if (!kernel_.memory.find(call) ||
-            kernel_.read<uint32_t>(call) != next->second.system_call) {
-            apc_callers_.erase(next);
-        }
-    }
-}
-
 // NtMapViewOfSection and its Ex form, just once each, to learn their numbers.
 void Probes::on_map_call(Event& event) {
     const Va thread = current_thread(kernel_, event);
-    if (kernel_.read<uint8_t>(thread + kernel_.layout.thread_mode) == user_mode) {
+    if (is_for_user(kernel_, thread)) {
         map_calls_.insert(kernel_.read<uint32_t>(thread + kernel_.layout.thread_call));
         breakpoints_.enable(event.registers.rip, false);
     }
 }
 
-// This and the next run in the space that they map into, so their arguments, which vary by build,
-// are not needed. Other system calls come here too: ALPC maps a large message into its receiver.
+// This and the next run in the space that they map into, so most of their arguments, which vary by
+// build, are not needed. Other system calls come here too: ALPC maps a large message into its
+// receiver.
 void Probes::on_map_data(Event& event) {
     const Va thread = current_thread(kernel_, event);
+    expect_vad(event);
     if (map_calls_.contains(kernel_.read<uint32_t>(thread + kernel_.layout.thread_call))) {
         check_injection(event, space_around(kernel_, thread), Operation::Kind::map_section,
                         access_denied);
     }
 }
 
+// MiMapViewOfImageSection(control_area, ...). An image that we cannot make out here is judged when
+// its code is first mapped.
 void Probes::on_map_image(Event& event) {
+    const Layout& at = kernel_.layout;
     const SpaceId space = space_around(kernel_, current_thread(kernel_, event));
-    const Action action =
-        events_.mapping_code(event, space, {.range = user_range, .executable = true});
-    action >= Action::block ? enforce(event, action, space, access_denied) : on_map_data(event);
+    const Va area{calls_.argument(event, 0)};
+    std::optional<Region> image;
+    try {
+        if (at.provenance && kernel_.pointer(kernel_.pointer(area + at.area_segment) +
+                                             at.provenance->segment_area) == area) {
+            image = region_of_image(kernel_, area);
+        }
+    } catch (const GuestFault&) { // NOLINT(bugprone-empty-catch)
+    }
+    if (!image || !enforce(event, events_.loading(event, space, *image), space, access_denied)) {
+        events_.mapping_code(space, {.range = user_range, .executable = true});
+        on_map_data(event);
+    }
 }
 
 // MiProbeAndLockPages(mdl, mode, operation), where operation 0 only reads. It returns nothing, and

@@ -6,6 +6,7 @@
 #include "os/guest_os.hpp"
 #include "os/windows/calls.hpp"
 #include "os/windows/tasks.hpp"
+#include "os/windows/threads_in_call.hpp"
 
 namespace vesper::nt {
 
@@ -27,6 +28,9 @@ public:
 private:
     using Handler = void (Probes::*)(Event&);
     void add(uint64_t symbol, Handler handler, bool enabled = true);
+    // For a function that is part of a system call, and returns an NTSTATUS.
+    void add_system_call(uint64_t symbol, Handler handler);
+    void set(uint64_t symbol, Breakpoints::Handler handler, bool enabled);
     void enable(uint64_t symbol, bool enabled);
 
     void on_insert_process(Event& event);
@@ -36,12 +40,14 @@ private:
     void on_swap_in(Event& event);
     void on_move_root(Event& event);
     void on_protect(Event& event);
+    void on_allocate(Event& event);
+    void expect_vad(const Event& event);
+    void on_insert_vad(Event& event);
     void on_copy(Event& event);
     void on_allocate_thread(Event& event);
     void on_set_context(Event& event);
     void on_queue_apc(Event& event);
     void on_insert_apc(Event& event);
-    void forget_apc_callers();
     void on_map_call(Event& event);
     void on_map_image(Event& event);
     void on_map_data(Event& event);
@@ -53,12 +59,8 @@ private:
     bool is_suspect(const Event& event, SpaceId target) const;
     bool is_part_of_windows(SpaceId source) const;
     void check_injection(Event& event, SpaceId target, Operation::Kind kind, uint64_t failure);
-    void enforce(Event& event, Action action, SpaceId target, uint64_t failure);
-
-    struct ApcCaller {
-        uint32_t system_call;
-        SpaceId process;
-    };
+    // Returns true if the hooked function will not run.
+    bool enforce(Event& event, Action action, SpaceId target, uint64_t failure);
 
     const Kernel& kernel_;
     const Paths& paths_;
@@ -70,9 +72,8 @@ private:
     std::map<SpaceId, SpaceId> creators_; // Of processes that have not run yet.
     std::set<SpaceId> pending_kills_;
     std::deque<SpaceId> ended_; // The latest.
-    std::map<Va, ApcCaller> apc_callers_;
-    Va last_checked_;
-    std::set<std::pair<SpaceId, uint32_t>> apc_crowd_; // Processes, with system calls.
+    ThreadsInCall apc_callers_{kernel_, "apc_callers"};
+    ThreadsInCall vad_makers_{kernel_, "vad_makers"};
     bool stopped_ = false;
 };
 

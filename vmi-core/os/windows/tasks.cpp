@@ -31,6 +31,14 @@ std::string path_of(const Kernel& kernel, const Paths& paths, Va process) {
                      ']';
 }
 
+// An idle thread's kernel stack and TEB may be paged out. Whatever can be read is used.
+void add_below(std::vector<Va>& found, const std::function<Va()>& top) {
+    try {
+        found.push_back(top() - 1);
+    } catch (const GuestFault&) { // NOLINT(bugprone-empty-catch)
+    }
+}
+
 } // namespace
 
 Va current_thread(const Kernel& kernel, const Event& event) {
@@ -90,26 +98,29 @@ std::vector<Gfn> roots_of(const Kernel& kernel, SpaceId space) {
     return roots;
 }
 
-// An idle thread's kernel stack and TEB may be paged out. Whatever can be read is used.
-std::vector<Va> stack_addresses(const Kernel& kernel, SpaceId space, Va thread) {
+bool is_for_user(const Kernel& kernel, Va thread) {
+    return kernel.read<uint8_t>(thread + kernel.layout.thread_mode) == user_mode;
+}
+
+std::vector<Va> named_stacks(const Kernel& kernel, SpaceId space, Va thread) {
     const Layout& at = kernel.layout;
     const Gfn root = frame_in(kernel.read<uint64_t>(process_of(space) + at.process_root));
     const Va teb = kernel.pointer(thread + at.thread_teb);
     std::vector<Va> found;
-    const auto add_below = [&](const auto& top) {
-        try {
-            found.push_back(top() - 1);
-        } catch (const GuestFault&) { // NOLINT(bugprone-empty-catch)
-        }
-    };
-    add_below([&] { return kernel.pointer(user_frame(kernel, thread) + at.trap_rsp); });
-    add_below([&] { return kernel.read<Va>(teb + at.teb_stack, root); });
+    add_below(found, [&] { return kernel.read<Va>(teb + at.teb_stack, root); });
     if (kernel.pointer(process_of(space) + at.process_wow64)) {
-        add_below([&] {
+        add_below(found, [&] {
             const Va teb32 = teb + kernel.read<int32_t>(teb + at.teb_wow64, root);
             return Va{kernel.read<uint32_t>(teb32 + at.teb32_stack, root)};
         });
     }
+    return found;
+}
+
+std::vector<Va> stack_addresses(const Kernel& kernel, SpaceId space, Va thread) {
+    std::vector<Va> found = named_stacks(kernel, space, thread);
+    add_below(found,
+              [&] { return kernel.pointer(user_frame(kernel, thread) + kernel.layout.trap_rsp); });
     return found;
 }
 

@@ -5,6 +5,8 @@
 
 namespace vesper::nt {
 
+constexpr uint8_t user_mode = 1; // A KPROCESSOR_MODE.
+
 // A space's id is the address of its _EPROCESS.
 inline Va process_of(SpaceId space) {
     return Va{space.value};
@@ -20,7 +22,11 @@ Va user_frame(const Kernel& kernel, Va thread);
 
 ProcessInfo describe(const Kernel& kernel, const Paths& paths, SpaceId space);
 std::vector<Gfn> roots_of(const Kernel& kernel, SpaceId space);
-// An address in each stack of a thread: a WoW64 thread has two.
+// Whether the kernel is working on a request from user mode.
+bool is_for_user(const Kernel& kernel, Va thread);
+// An address in each stack that a thread's TEB names: a WoW64 thread has two.
+std::vector<Va> named_stacks(const Kernel& kernel, SpaceId space, Va thread);
+// Those, and one in whatever it uses as a stack now.
 std::vector<Va> stack_addresses(const Kernel& kernel, SpaceId space, Va thread);
 
 } // namespace vesper::nt

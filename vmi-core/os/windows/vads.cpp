@@ -9,7 +9,6 @@ namespace {
 
 constexpr uint64_t image_vad = 2;
 constexpr uint64_t protection_executes = 0x2;
-constexpr uint64_t fast_reference_bits = 0xf;
 
 Range range_of(const Kernel& kernel, Va vad) {
     const Layout& at = kernel.layout;
@@ -26,38 +25,50 @@ Va record_of(const Kernel& kernel, Gfn frame) {
            frame.value * kernel.layout.pfn_size;
 }
 
+Region outline_of(const Kernel& kernel, Va vad, Range range) {
+    const Layout& at = kernel.layout;
+    return {
+        .range = range,
+        .backing = kernel.bits(vad, at.vad_private) != 0 ? Region::Backing::anonymous
+                                                         : Region::Backing::shared,
+        .accessible = true,
+        // This is the protection that it began with. Later changes are in the page tables alone.
+        .executable = (kernel.bits(vad, at.vad_protection) & protection_executes) != 0};
+}
+
 Region region_of(const Kernel& kernel, Va vad, Range range) {
     const Layout& at = kernel.layout;
-    Region region;
-    region.range = range;
-    region.accessible = true;
-    // This is the protection that it began with. Later changes are in the page tables alone.
-    region.executable = (kernel.bits(vad, at.vad_protection) & protection_executes) != 0;
-    if (kernel.bits(vad, at.vad_private) != 0) {
-        return region;
-    }
-    region.backing = Region::Backing::shared;
-    if (kernel.bits(vad, at.vad_type) == image_vad) {
-        const Va area =
-            kernel.pointer(kernel.pointer(vad + at.vad_subsection) + at.subsection_area);
-        const Va segment = kernel.pointer(area + at.area_segment);
-        const Va ptes = kernel.pointer(segment + at.segment_ptes);
-        const uint64_t count = kernel.read<uint32_t>(segment + at.segment_pte_count);
-        region.backing = Region::Backing::file;
-        region.executable = true;
-        region.written = true;
-        region.name_handle = kernel.read<uint64_t>(area + at.area_file) & ~fast_reference_bits;
-        region.file = {.handle = area.value,
-                       .serial = ptes.value,
-                       .size = count * page_size,
-                       .laid_out = true};
-        region.offset =
-            (kernel.pointer(vad + at.vad_first_pte) - ptes) / sizeof(uint64_t) * page_size;
+    Region region = outline_of(kernel, vad, range);
+    if (region.backing == Region::Backing::shared && kernel.bits(vad, at.vad_type) == image_vad) {
+        region = region_of_image(
+            kernel, kernel.pointer(kernel.pointer(vad + at.vad_subsection) + at.subsection_area));
+        region.range = range;
+        region.offset = (kernel.pointer(vad + at.vad_first_pte).value - region.file.serial) /
+                        sizeof(uint64_t) * page_size;
     }
     return region;
 }
 
 } // namespace
+
+Region new_region(const Kernel& kernel, Va vad) {
+    return outline_of(kernel, vad, range_of(kernel, vad));
+}
+
+Region region_of_image(const Kernel& kernel, Va area) {
+    const Layout& at = kernel.layout;
+    const Va segment = kernel.pointer(area + at.area_segment);
+    const uint64_t count = kernel.read<uint32_t>(segment + at.segment_pte_count);
+    return {.backing = Region::Backing::file,
+            .accessible = true,
+            .executable = true,
+            .written = true,
+            .file = {.handle = area.value,
+                     .serial = kernel.read<uint64_t>(segment + at.segment_ptes),
+                     .size = count * page_size,
+                     .laid_out = true},
+            .name_handle = referent(kernel, area + at.area_file).value};
+}
 
 std::vector<Region> regions(const Kernel& kernel, Va process, Range range) {
     const Layout& at = kernel.layout;

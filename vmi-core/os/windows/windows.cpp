@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "os/windows/loader.hpp"
+#include "os/windows/users.hpp"
 #include "os/windows/vads.hpp"
 #include "os/windows/ve_vector.hpp"
 
@@ -12,12 +13,17 @@ void Windows::install(Breakpoints& breakpoints, OsEvents& events) {
     probes_.emplace(kernel_, paths_, breakpoints, events);
 }
 
-std::vector<ProcessInfo> Windows::processes() const {
+std::vector<Va> Windows::listed_processes() const {
     const Layout& at = kernel_.layout;
     constexpr size_t listed_limit = 1 << 16;
+    return kernel_.members(kernel_.symbol(at.process_list), at.process_link, "tasks", listed_limit,
+                           "processes");
+}
+
+std::vector<ProcessInfo> Windows::processes() const {
+    const Layout& at = kernel_.layout;
     std::vector<ProcessInfo> all;
-    for (const Va process : kernel_.members(kernel_.symbol(at.process_list), at.process_link,
-                                            "tasks", listed_limit, "processes")) {
+    for (const Va process : listed_processes()) {
         // One that has ended stays listed for as long as anyone has a handle to it.
         if (kernel_.bits(process, at.process_cleaned) == 0 &&
             !(probes_ && probes_->has_ended(SpaceId{process.value}))) {
@@ -37,6 +43,20 @@ ProcessInfo Windows::current(const Event& event) const {
 
 SpaceId Windows::current_space(const Event& event) const {
     return owner_of(kernel_, current_thread(kernel_, event));
+}
+
+// Windows keeps only the pid of a parent, which may have ended since.
+ProcessDetails Windows::details(SpaceId space) const {
+    const Layout& at = kernel_.layout;
+    ProcessDetails details{.user_id = user_of(kernel_, space),
+                           .command_line = command_line_of(kernel_, space)};
+    const uint32_t parent = describe(space).parent;
+    for (const Va process : parent != 0 ? listed_processes() : std::vector<Va>{}) {
+        if (kernel_.read<uint32_t>(process + at.process_id) == parent) {
+            details.parent_executable = describe(SpaceId{process.value}).executable;
+        }
+    }
+    return details;
 }
 
 // Windows adds a shared page of its own to the end of an image, for Control Flow Guard.
@@ -60,6 +80,49 @@ bool Windows::is_stack(const Event& event, SpaceId space, Va address) const {
            std::ranges::any_of(threads_of(kernel_, space), [&](Va thread) {
                return std::ranges::any_of(stack_addresses(kernel_, space, thread), within);
            });
+}
+
+// Each part of a heap is a VAD that starts with the signature of one of Windows' two allocators.
+bool Windows::is_heap(SpaceId space, const Region& region, Va /*address*/) const {
+    constexpr uint64_t signature_offset = 0x10;
+    try {
+        const Gfn root =
+            frame_in(kernel_.read<uint64_t>(process_of(space) + kernel_.layout.process_root));
+        const auto signature = kernel_.read<uint32_t>(region.range.begin + signature_offset, root);
+        return signature == 0xffeeffee || signature == 0xddeeddee;
+    } catch (const GuestFault&) {
+        return false; // The first page of a heap is always committed, and seldom idle.
+    }
+}
+
+std::optional<UserContext> Windows::user_context(const Event& event) const {
+    const Layout& at = kernel_.layout;
+    if (event.user_mode) {
+        return UserContext{event.registers.rip, Va{event.registers.gpr[rsp]}, event.wide};
+    }
+    const Va thread = current_thread(kernel_, event);
+    if (!is_for_user(kernel_, thread)) {
+        return std::nullopt;
+    }
+    const Va frame = user_frame(kernel_, thread);
+    return UserContext{kernel_.pointer(frame + at.trap_rip), kernel_.pointer(frame + at.trap_rsp)};
+}
+
+// Switching to a fiber changes the stack that the TEB names.
+bool Windows::is_own_stack(const Event& event, Va pointer) const {
+    const Va thread = current_thread(kernel_, event);
+    const SpaceId space = owner_of(kernel_, thread);
+    const auto found = regions(space, {pointer - 1, pointer});
+    const std::vector<Va> known = named_stacks(kernel_, space, thread);
+    return !found.empty() &&
+           std::ranges::any_of(known, [&](Va place) { return found[0].range.contains(place); });
+}
+
+// When ntdll calls its own stub, as its heap does, the call is ntdll's own.
+bool Windows::wraps_system_calls(std::string_view module, std::string_view inner) const {
+    return inner.empty() ? is_loader(module)
+                         : is_system_file(module, R"(SYSTEM32\KERNELBASE.DLL)") ||
+                               is_system_file(module, R"(SYSTEM32\KERNEL32.DLL)");
 }
 
 bool Windows::is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
@@ -95,6 +158,10 @@ std::vector<std::string> Windows::paths_of(const Region& region) const {
     } catch (const GuestFault&) {
         return {};
     }
+}
+
+bool Windows::is_user_writable(const Region& region) const {
+    return region.name_handle != 0 && nt::is_user_writable(paths_.of_file(Va{region.name_handle}));
 }
 
 std::vector<GuestOs::FilePage> Windows::resident(const File& file, Interval<uint64_t> pages) const {

@@ -23,15 +23,23 @@ public:
     // program.
     bool recall_start(ProcessInfo& /*process*/) const override { return true; }
     std::vector<std::string> first_arguments(SpaceId /*space*/) const override { return {}; }
+    ProcessDetails details(SpaceId space) const override;
+    bool finds_interpreters(std::string_view /*path*/) const override { return false; }
     std::optional<PathLookup> look_up(const std::string& /*path*/) const override { return {}; }
     bool names_open_file(std::string_view /*path*/) const override { return false; }
     bool is_packaged(std::string_view /*path*/) const override { return false; }
     bool needs_newer_profile() const override { return false; }
+    bool knows_provenance() const override { return kernel_.layout.provenance.has_value(); }
     std::vector<Gfn> roots(SpaceId space) const override { return roots_of(kernel_, space); }
     Gfn kernel_root() const override { return kernel_.memory.root(); }
     // A page's protection is not its region's, and many calls set it.
     bool announces_code(SpaceId /*space*/) const override { return false; }
     bool is_stack(const Event& event, SpaceId space, Va address) const override;
+    bool announces_grants(SpaceId /*space*/) const override { return knows_provenance(); }
+    bool is_heap(SpaceId space, const Region& region, Va address) const override;
+    std::optional<UserContext> user_context(const Event& event) const override;
+    bool is_own_stack(const Event& event, Va pointer) const override;
+    bool wraps_system_calls(std::string_view module, std::string_view inner) const override;
     bool is_loading(const Event& event, SpaceId space, const File& file, Va base, Va address,
                     std::string_view writer) const override;
     bool is_os_code(const Region& region, Va address, Gfn frame) const override;
@@ -42,6 +50,9 @@ public:
 
     std::vector<Region> regions(SpaceId space, Range range) const override;
     std::vector<std::string> paths_of(const Region& region) const override;
+    bool is_user_writable(const Region& region) const override;
+    // An image's pages are not its file's, however many of them are read in.
+    bool read_and_retry(const Event&, const Region&, uint64_t) override { return false; }
     std::vector<FilePage> resident(const File& file, Interval<uint64_t> pages) const override;
     std::optional<Gfn> frame_of_page(const File& file, uint64_t index) const override;
     Ownership ownership(Gfn frame) const override;
@@ -52,6 +63,8 @@ public:
                                                 Breakpoints& breakpoints) override;
 
 private:
+    std::vector<Va> listed_processes() const;
+
     Kernel kernel_;
     Paths paths_{kernel_};
     std::optional<Probes> probes_;

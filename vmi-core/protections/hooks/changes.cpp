@@ -1,5 +1,6 @@
 #include "protections/hooks/changes.hpp"
 
+#include "base/text.hpp"
 #include "engine/describe.hpp"
 #include "memory/decoder.hpp"
 #include "memory/virtual_memory.hpp"
@@ -8,13 +9,8 @@ namespace vesper::hooks {
 namespace {
 
 constexpr size_t run_limit = 128;
-constexpr size_t candidate_limit = 512;
 // A copying routine calls nothing, and saves three registers at most.
 constexpr unsigned caller_depth = 4;
-
-std::span<const uint8_t> bytes_of(const std::string& code) {
-    return {reinterpret_cast<const uint8_t*>(code.data()), code.size()};
-}
 
 } // namespace
 
@@ -40,24 +36,12 @@ void name_store(Operation& operation, const Process& process, const Event& event
         stack.copy(reinterpret_cast<char*>(&back.value), word, at);
         if (Location caller = process.modules().locate(back);
             !caller.module.empty() &&
-            ends_in_call(bytes_of(memory.bytes_at(root, back - longest_call, longest_call)),
-                         event.wide)) {
+            call_at_end(bytes_of(memory.bytes_at(root, back - longest_call, longest_call)),
+                        event.wide) != Call::none) {
             operation.caller = caller.module != instruction.module ? std::move(caller) : Location{};
             return;
         }
     }
-}
-
-std::vector<std::string> loaded_modules(const Process& process) {
-    std::set<std::string> paths;
-    for (const Span& span : process.modules().spans_within(user_range)) {
-        for (const std::string& path : span.loaded->paths()) {
-            if (paths.size() < candidate_limit) {
-                paths.insert(path);
-            }
-        }
-    }
-    return {paths.begin(), paths.end()};
 }
 
 Action judge_changes(const Process& process, const Operation& whole, const Span& span,

@@ -7,8 +7,6 @@ namespace vesper::hooks {
 
 // Adds the process, the instruction and the size of a store that has faulted.
 void name_store(Operation& operation, const Process& process, const Event& event);
-// The modules that could have made a change that is older than our watch.
-std::vector<std::string> loaded_modules(const Process& process);
 
 // Judges each run of changed bytes as an operation like `whole`, because an exception may cover
 // only some. The first that is stopped decides, and an audit sees them all. If no byte has changed,

@@ -30,7 +30,7 @@ public:
 
     Action on_call(KernelCall& call) override {
         const SpaceId target = call.arguments.target;
-        if (std::ranges::count(protection().descriptor().operations, call.arguments.kind) == 0 ||
+        if (!protection().judges(call.arguments.kind) ||
             guest_.os.current_space(call.event) == target) {
             return Action::allow;
         }

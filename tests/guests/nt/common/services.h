@@ -9,7 +9,7 @@
     X(NtDelayExecution, 2) \
     X(NtWaitForSingleObject, 2) \
     X(NtContinue, 2) \
-    X(NtAllocateVirtualMemory, 5) \
+    X(NtAllocateVirtualMemory, 6) \
     X(NtFreeVirtualMemory, 3) \
     X(NtProtectVirtualMemory, 5) \
     X(NtQueryVirtualMemory, 3) \
@@ -32,5 +32,6 @@
     X(NtGetContextThread, 2) \
     X(NtSetContextThread, 2) \
     X(NtQueueApcThreadEx, 4) \
-    X(NtAgePages, 4)
+    X(NtAgePages, 4) \
+    X(NtAllocateVirtualMemoryEx, 5)
 // clang-format on

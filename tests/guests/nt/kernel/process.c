@@ -48,6 +48,19 @@ static void destroy(Object* object) {
     roots_free(process->root, process->user_root);
 }
 
+// Every process has the one token, of S-1-5-21-1-2-3-1001. A fast reference keeps a count too.
+static u64 token_reference(void) {
+    static const u32 sid[] = {0x501, 5u << 24, 21, 1, 2, 3, 1001};
+    static const void* user[2];
+    static void* token;
+    if (!token) {
+        token = pool_allocate(SIZE("_TOKEN"), "Toke");
+        user[0] = sid;
+        SET(token, "_TOKEN.UserAndGroups", user);
+    }
+    return (u64)token + 1 + random_below(15);
+}
+
 static Process* allocate(const u16* name) {
     Process* process =
         object_create(OBJECT_PROCESS, SIZE("_EPROCESS"), sizeof *process, "Proc", destroy);
@@ -59,6 +72,7 @@ static Process* allocate(const u16* name) {
     SET(nt, "_EPROCESS.Pcb.Header.Type", 3);
     SET(nt, "_EPROCESS.UniqueProcessId", process->id);
     SET(nt, "_EPROCESS.ExitStatus", STATUS_PENDING);
+    SET(nt, "_EPROCESS.Token.Value", token_reference());
     SET(nt, "_EPROCESS.CreateTime.QuadPart", 133500000000000000 + ticks * TICK_MS * 10000);
     list_init(AT(nt, "_EPROCESS.Pcb.ThreadListHead"));
     list_init(AT(nt, "_EPROCESS.ThreadListHead"));

@@ -66,6 +66,9 @@ anchoring NtMapViewOfSectionEx, map_view_ex
 pushing KiOutSwapProcesses, swap_out_list
 saving KiInSwapSingleProcess, finish_swap_in
 saving KiReadyOutSwappedThreads, wake_all
+anchoring NtAllocateVirtualMemory, allocate_memory
+anchoring NtAllocateVirtualMemoryEx, allocate_memory_ex
+saving MiInsertVad, insert_vad
 framed KeSwapDirectoryTableBase, swap_roots
 
     .section .note.GNU-stack, ""

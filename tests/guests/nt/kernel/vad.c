@@ -4,6 +4,8 @@
 enum { VAD_IMAGE = 2 };
 #define MAX_REGION (1ull << 32)
 
+void MiInsertVad(void* vad, void* process);
+
 Vad* vad_find(u64 address) {
     EACH(Vad, vad, &current->attached->vads, link)
     if (address >= vad->start && address < vad->end)
@@ -35,6 +37,10 @@ static void publish(Process* process) {
     Link* cursor = process->vads.next;
     SET(process->object.nt, "_EPROCESS.VadRoot.Root", subtree(&cursor, count));
     SET(process->object.nt, "_EPROCESS.VadCount", count);
+}
+
+void insert_vad(UNUSED void* vad, void* process) {
+    publish(process_of(process));
 }
 
 static void* describe(const Vad* vad, u8 protection) {
@@ -84,7 +90,7 @@ Status vad_create(u64 start, u64 size, u8 protection, Section* section, u64 firs
         section->object.references++;
     vad->nt = describe(vad, protection);
     list_append(successor, &vad->link);
-    publish(process);
+    MiInsertVad(vad->nt, process->object.nt);
     return STATUS_SUCCESS;
 }
 

@@ -3,7 +3,7 @@
 
 #define MAX_SECTION (64ull << 20)
 
-Status MiMapViewOfImageSection(Section* section, u64* address, u64* size);
+Status MiMapViewOfImageSection(void* control_area, Section* section, u64* address, u64* size);
 Status MiMapViewOfDataSection(Section* section, u64* address, u64* size, u64 offset, u8 protection);
 
 static Status give_handle(Section* section, u64 handle_pointer) {
@@ -44,7 +44,7 @@ Status NtCreateImageSection(u64 handle_pointer, u64 path_pointer) {
     return give_handle(section, handle_pointer);
 }
 
-Status map_image_view(Section* section, u64* address, u64* size) {
+Status map_image_view(UNUSED void* control_area, Section* section, u64* address, u64* size) {
     Vad* vad;
     *size = section->pages * PAGE;
     if (FAILED(vad_create(*address ? *address : section->address, *size, section->protection,
@@ -76,7 +76,7 @@ Status view_map(Process* process, Section* section, u64* address, u64 offset, u6
         return STATUS_INVALID_PARAMETER;
     Process* previous = attach(process);
     Status status = section->contents
-                        ? MiMapViewOfImageSection(section, address, size)
+                        ? MiMapViewOfImageSection(section->control_area, section, address, size)
                         : MiMapViewOfDataSection(section, address, size, offset, protection);
     attach(previous);
     return FAILED(status) || *address ? status : STATUS_UNSUCCESSFUL;

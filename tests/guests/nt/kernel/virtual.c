@@ -77,17 +77,24 @@ Status private_allocate(u64* address, u64 size) {
     return allocate(address, size, MEM_RESERVE | MEM_COMMIT, MM_WRITE);
 }
 
-Status NtAllocateVirtualMemory(Handle handle, u64 address_pointer, u64 size, u32 type, u32 value) {
+Status allocate_memory_ex(Handle handle, u64 address_pointer, u64 size_pointer, u32 type,
+                          u32 value) {
     Process* process;
-    u64 address;
+    u64 address, size;
     u8 protection;
     TRY(live_process(handle, &process));
     TRY(FROM_USER(address, address_pointer));
+    TRY(FROM_USER(size, size_pointer));
     TRY(protection_from_win32(value, &protection));
     Process* previous = attach(process);
     Status status = allocate(&address, size, type, protection);
     attach(previous);
     return FAILED(status) ? status : TO_USER(address_pointer, address);
+}
+
+Status allocate_memory(Handle handle, u64 address_pointer, UNUSED u64 zero_bits, u64 size_pointer,
+                       u32 type, u32 value) {
+    return allocate_memory_ex(handle, address_pointer, size_pointer, type, value);
 }
 
 Status NtFreeVirtualMemory(u64 address, u64 size, u32 type) {

@@ -104,12 +104,16 @@ EXPORT u32 GetModuleFileNameW(u8* base, u16* buffer, u32 capacity) {
     return MIN(wide_length(path), capacity);
 }
 
+// Between them, these two use both forms of the system call.
 EXPORT void* VirtualAllocEx(Handle process, void* address, u64 size, u32 type, u32 protection) {
-    return ok(NtAllocateVirtualMemory(process, &address, size, type, protection)) ? address : NULL;
+    return ok(NtAllocateVirtualMemoryEx(process, &address, &size, type, protection)) ? address
+                                                                                     : NULL;
 }
 
 EXPORT void* VirtualAlloc(void* address, u64 size, u32 type, u32 protection) {
-    return VirtualAllocEx(CURRENT_PROCESS, address, size, type, protection);
+    return ok(NtAllocateVirtualMemory(CURRENT_PROCESS, &address, 0ull, &size, type, protection))
+               ? address
+               : NULL;
 }
 
 EXPORT int VirtualFree(void* address, u64 size, u32 type) {

@@ -1,0 +1,44 @@
+#include <gmock/gmock.h>
+
+#include "report/secrets.hpp"
+
+namespace vesper {
+namespace {
+
+TEST(Secrets, TheUsualFormsAreMasked) {
+    const std::map<std::string, std::string> cases = {
+        {"app --password=hunter2 -v", "app --password=*** -v"},
+        {"app --api-key hunter2 file", "app --api-key *** file"},
+        {"app '--password=two words' file", "app '--password=***' file"},
+        {"app --password 'two words' file", "app --password *** file"},
+        {R"(app.exe /pass:"two words" /q)", "app.exe /pass:*** /q"},
+        {"env DB_PASSWORD=hunter2 app", "env DB_PASSWORD=*** app"},
+        {"git clone https://ann:hun@ter2@host/a", "git clone https://ann:***@host/a"},
+        {"app https://host/?a=1&access_token=hunter2&b=2",
+         "app https://host/?a=1&access_token=***&b=2"},
+        {"curl -H 'Authorization: Bearer hunter2' host", "curl -H 'Authorization: ***' host"},
+        {"curl -u ann:hunter2 host", "curl -u ann:*** host"},
+        {"mysql -u ann -phunter2 db", "mysql -u ann -p*** db"},
+        {"sshpass -p hunter2 ssh host", "sshpass -p *** ssh host"},
+        {"redis-cli -a hunter2 ping", "redis-cli -a *** ping"},
+        {"net user ann hunter2 /add", "net user ann *** /add"},
+        {R"(app {"secret": "hunter2"})", R"(app {"secret": ***)"},
+        {"app ghp_" + std::string(36, 'a'), "app ***"},
+    };
+    for (const auto& [line, masked] : cases) {
+        EXPECT_EQ(mask_secrets(line), masked);
+    }
+}
+
+TEST(Secrets, WhatAnAnalystNeedsIsLeft) {
+    for (const std::string line :
+         {"/usr/lib/chromium/chromium --type=renderer --lang=en-US", "mkdir -p /tmp/a",
+          "ssh -p 2222 ann@host", "sh -c 'cat /etc/passwd > /tmp/a'",
+          "app https://host:8443/a?page=2", "powershell -ExecutionPolicy Bypass -File a.ps1",
+          "app --no-password --verbose", "a \xff b"}) {
+        EXPECT_EQ(mask_secrets(line), line);
+    }
+}
+
+} // namespace
+} // namespace vesper

@@ -1,0 +1,32 @@
+#include "protections/children/children.hpp"
+
+namespace vesper::children {
+namespace {
+
+class Children final : public Protection {
+public:
+    Children()
+        : Protection({
+              .name = "children",
+              .technique = {"T1059", "Command and Scripting Interpreter"},
+              .operations = {Operation::Kind::exec},
+              .default_action = Action::allow,
+              .on_error = OnError::refuse,
+              .refused_in_source = {{"parent"},
+                                    "it is the protected process that starts a program"},
+              .refused_in_target = {{"sha256"}, "a program is known by its \"path\""},
+          }) {}
+
+    Action judge(const Rule& rule, const Operation& /*operation*/) const override {
+        return rule.action;
+    }
+};
+
+} // namespace
+
+const Protection& protection() {
+    static const Children instance;
+    return instance;
+}
+
+} // namespace vesper::children

@@ -73,7 +73,7 @@ def install(lab: Lab) -> None:
 
 
 def model_for(wanted: Iterable[Program]) -> Model:
-    """node's V8 is Chrome's JavaScript engine. No whole browser fits the guest."""
+    """node's V8 is Chrome's JavaScript engine."""
     if not any(program.command.startswith("node") for program in wanted):
         return Model.pvh(1)
 

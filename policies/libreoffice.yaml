@@ -8,3 +8,10 @@ apps:
     engines: [libgcc3_uno.so] # The bridge between its components.
     children: block
     libraries: block
+exceptions:
+  - app: libreoffice
+    protection: children
+    target:
+      path: [/usr/bin/dash, /usr/bin/bash]
+      command_line: "sh -c 'paperconf 2>/dev/null'"
+    reason: It asks for the size of paper

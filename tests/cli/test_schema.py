@@ -30,7 +30,7 @@ apps:
 exceptions:
   - {app: '*', protection: exploit, acts: [execute], target: {memory: [stack]}, reason: r}
   - {app: '*', protection: exploit, acts: system_call, source: {module: /a}, reason: r}
-  - {app: '*', protection: children, acts: exec, target: {path: [/a]}, reason: r}
+  - {app: '*', protection: children, acts: exec, target: {path: [/a], command_line: a}, reason: r}
   - app: '*'
     protection: libraries
     acts: [load_image]

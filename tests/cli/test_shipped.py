@@ -12,6 +12,7 @@ FILES = r"C:\Program Files"
 SYSTEM = r"C:\Windows\System32"
 NTDLL, KERNEL32, USER32 = (rf"{SYSTEM}\{name}.dll" for name in ("ntdll", "kernel32", "user32"))
 SHELL = rf"{SYSTEM}\cmd.exe"
+DASH = {"memory": "any", "module": "/usr/bin/dash"}
 OFFICE = rf"{FILES}\Microsoft Office\root\Office16"
 APPS = {
     "chrome": rf"{FILES}\Google\Chrome\Application\chrome.exe",
@@ -85,6 +86,10 @@ def file_case(app, act, path):
 
 
 def file_cases():
+    yield [
+        alert("libreoffice", APPS["libreoffice"], "exec", {**DASH, "command_line": line}, {})
+        for line in ("sh -c 'paperconf 2>/dev/null'", "sh -c 'paperconf 2>/dev/null; id'", "sh")
+    ]
     local = r"C:\Users\u\AppData\Local"
     for app, path in [
         ("edge", beside("edge", r"131.0.1\identity_helper.exe")),

@@ -55,10 +55,18 @@ void alert(Input& input) {
     real.operation.target.symbols.resize(1);
     real.operation.instruction.address = Va{input.below(2)};
     real.operation.source = ProcessInfo{SpaceId{input.below(2)}};
+    real.callers.resize(1);
     Alert plain = real;
     const auto strings = [](Alert& of) {
-        return std::array{&of.process.executable, &of.operation.target.module,
-                          of.operation.target.symbols.data(), &of.operation.source->executable};
+        return std::array{&of.process.executable,
+                          &of.operation.target.module,
+                          of.operation.target.symbols.data(),
+                          &of.operation.source->executable,
+                          &of.details.command_line,
+                          &of.details.user_name,
+                          &of.details.parent_executable,
+                          &of.operation.command_line,
+                          of.callers.data()};
     };
     for (size_t i = 0; i < strings(real).size(); i++) {
         *strings(real).at(i) = i == 0 ? std::string(input.take(input.below(64))) : input.line();
@@ -80,7 +88,7 @@ void alert(Input& input) {
 
 const Target alert_target("alert", alert, [] {
     return Seeds{"\1\2\1\1\1\1\1\10/a\"{}\\\n\x1b"
-                 "C:\\b.dll\n\xed\xa0\x80\n/\U0001f600\xff"};
+                 "C:\\b.dll\n\xed\xa0\x80\n/\U0001f600\xff\n\"\n=\n/\n|\n\\"};
 });
 
 } // namespace

@@ -22,6 +22,10 @@ exceptions:
     target: {path: [/work/free/standin, /work/block/standin, /work/helper.sh]}
     reason: Its helpers
   - app: confined
+    protection: children
+    target: {path: /usr/bin/dash, command_line: "/bin/sh -c 'echo effect #1'"}
+    reason: Its one use of a shell
+  - app: confined
     protection: libraries
     target: {path: /tmp/plugins/*.so}
     reason: Its plug-ins

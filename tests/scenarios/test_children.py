@@ -57,3 +57,10 @@ def test_a_protected_script_finds_its_interpreter_and_may_not_start_it_bare(gues
     guest.lab.guest.put({"/work/confined/job": script})
     outcome = guest.run("chmod +x confined/job; confined/job")
     assert outcome.summary == (0, ["started", "no effect"], REFUSED[2])
+
+
+def test_an_exception_for_a_command_line_allows_no_other(guest):
+    start = "confined/standin children exec /bin/sh -c"
+    assert guest.run(f"{start} 'echo effect #1'").summary == EFFECT
+    for rest in ("'echo effect #12'", "'echo effect #1' ''", f"'echo effect #1' {'a' * 5000}"):
+        assert guest.run(f"{start} {rest}").summary == REFUSED

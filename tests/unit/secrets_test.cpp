@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "base/text.hpp"
 #include "report/secrets.hpp"
 
 namespace vesper {
@@ -38,6 +39,17 @@ TEST(Secrets, WhatAnAnalystNeedsIsLeft) {
           "app --no-password --verbose", "a \xff b"}) {
         EXPECT_EQ(mask_secrets(line), line);
     }
+}
+
+TEST(CommandLine, NoTwoListsOfArgumentsLookAlike) {
+    const std::vector<std::vector<std::string>> lists = {
+        {"sh", "-c", "a b"}, {"sh -c 'a b'"}, {"sh", "-c", "'a", "b'"}, {"sh", "-c", "a b", ""}};
+    std::set<std::string> lines;
+    for (const auto& list : lists) {
+        lines.insert(join_arguments(list));
+    }
+    EXPECT_EQ(lines.size(), lists.size());
+    EXPECT_EQ(join_arguments(lists[0]), "sh -c 'a b'");
 }
 
 } // namespace

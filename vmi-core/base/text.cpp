@@ -95,11 +95,10 @@ std::string in_single_quotes(std::string_view text) {
     return '\'' + result + '\'';
 }
 
-// A program that has rewritten its arguments as a title has only one, which is left as it is.
 std::string join_arguments(std::span<const std::string> arguments) {
     std::vector<std::string> words(arguments.begin(), arguments.end());
     for (std::string& word : words) {
-        if (words.size() > 1 && word.find_first_of(" \t\n") != std::string::npos) {
+        if (word.empty() || word.find_first_of(" \t\n'") != std::string::npos) {
             const std::unique_ptr<char, void (*)(void*)> quoted(g_shell_quote(word.c_str()),
                                                                 g_free);
             word = quoted.get();

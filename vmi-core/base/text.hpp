@@ -25,7 +25,7 @@ inline std::span<const uint8_t> bytes_of(std::string_view text) {
 
 // As YAML has it, and printable.
 std::string in_single_quotes(std::string_view text);
-// One line, as a shell would read it: an argument with a space in it is in quotes.
+// One line, with quotes as a shell has them. No two lists give the same line.
 std::string join_arguments(std::span<const std::string> arguments);
 
 // Its 32 bytes.

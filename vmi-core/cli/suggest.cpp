@@ -136,7 +136,7 @@ std::string caution_for(const Operation& operation) {
         return "This lets an exploit make its system calls in the same way.";
     }
     if (operation.kind == Operation::Kind::exec) {
-        return "An exploit could start it too, with any arguments.";
+        return "An exploit could start it too, with any arguments unless you add a command_line.";
     }
     if (operation.kind == Operation::Kind::load_image) {
         return operation.sha256.empty() ? "An ordinary user can put any code at this path." : "";

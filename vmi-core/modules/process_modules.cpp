@@ -254,7 +254,8 @@ bool ProcessModules::check_loaded(const std::shared_ptr<LoadedModule>& loaded) {
 std::optional<Span> ProcessModules::live_span(Va page, const std::optional<Region>& region) {
     auto span = marks_.at(page);
     const bool in_place = span && region && span->is_mapped_by(*region);
-    if (!span || (in_place && region->executable)) {
+    if (!span || (in_place && (region->executable ||
+                               (span->kind == Memory::import_table && region->written)))) {
         return span;
     }
     if (!check_loaded(span->loaded)) {

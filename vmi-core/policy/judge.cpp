@@ -50,7 +50,8 @@ bool target_fits(const PolicyException::Target& target, const Operation& operati
     const bool located = !operation.spills && row_of(operation.kind).has_target;
     if ((!located && !anywhere) ||
         !admits(target.modules, operation.target.module, operation.target.other_paths) ||
-        !admits(target.memory, operation.memory) || !admits(target.digests, operation.sha256)) {
+        !admits(target.memory, operation.memory) || !admits(target.digests, operation.sha256) ||
+        !admits(target.command_lines, operation.command_line)) {
         return false;
     }
     const auto ends_within = [&](uint64_t distance) {

@@ -36,6 +36,7 @@ struct PolicyException {
         std::vector<uint64_t> offsets;
         uint64_t max_bytes = 0;
         std::vector<std::string> digests; // SHA-256, in lower-case hex.
+        std::vector<std::string> command_lines;
 
         bool names_locations() const {
             return !(exports.empty() && imports.empty() && offsets.empty());

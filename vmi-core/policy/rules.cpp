@@ -149,6 +149,16 @@ void RuleReader::read_target_file(const Value::Keys& keys, PolicyException::Targ
         conditions_ += "to path\n";
         target.modules = paths(keys.at("path"));
     }
+    if (keys.contains("command_line")) {
+        if (target.modules.empty()) {
+            keys.at("command_line")
+                .fail(
+                    "\"command_line\" needs the \"path\", because a program can be given any name");
+        }
+        for (const Value& line : keys.at("command_line").some(list_limit)) {
+            conditions_ += "with " + target.command_lines.emplace_back(line.text()) + '\n';
+        }
+    }
     for (const Value& value :
          keys.contains("sha256") ? keys.at("sha256").some(list_limit) : std::vector<Value>{}) {
         const std::string digest = to_hex(from_hex(value.text()));
@@ -162,8 +172,8 @@ void RuleReader::read_target_file(const Value::Keys& keys, PolicyException::Targ
 }
 
 void RuleReader::read_target(const Value& value, PolicyException& exception) {
-    const auto keys = value.mapping(
-        {"module", "memory", "exports", "imports", "offsets", "max_bytes", "path", "sha256"});
+    const auto keys = value.mapping({"module", "memory", "exports", "imports", "offsets",
+                                     "max_bytes", "path", "sha256", "command_line"});
     PolicyException::Target& target = exception.target;
     const Protection::Descriptor& descriptor = exception.protection->descriptor();
     refuse(keys, descriptor.refused_in_target.keys, descriptor.refused_in_target.reason);
@@ -171,7 +181,7 @@ void RuleReader::read_target(const Value& value, PolicyException& exception) {
         read_target_file(keys, target);
         return;
     }
-    refuse(keys, {"path", "sha256"},
+    refuse(keys, {"path", "sha256", "command_line"},
            "it is for programs that are started, and files that are loaded");
     if (keys.contains("module")) {
         conditions_ += "to module\n";

@@ -55,8 +55,9 @@ void add_files(Json& json, const Operation& operation) {
                                 : operation.kind == Operation::Kind::load_image
                                     ? operation.target.module
                                     : "";
-    add_text(json, {"dll", "name"}, name_in(module));
-    add_text(json, {"dll", "path"}, module);
+    if (!module.empty()) {
+        json["dll"] = {{"name", name_in(module)}, {"path", module}};
+    }
     if (row_of(operation.kind).has_file) {
         add_text(json, {"file", "path"}, operation.target.module);
         add_text(json, {"file", "hash", "sha256"}, operation.sha256);
@@ -268,8 +269,10 @@ std::string to_ecs(const GuestName& guest, const Alert& alert, WallTime time) {
         if (alert.process.parent != 0) {
             process["parent"]["pid"] = alert.process.parent;
         }
-        add_text(process, {"parent", "name"}, name_in(alert.details.parent_executable));
-        add_text(process, {"parent", "executable"}, alert.details.parent_executable);
+        if (const std::string& parent = alert.details.parent_executable; !parent.empty()) {
+            process["parent"]["name"] = name_in(parent);
+            process["parent"]["executable"] = parent;
+        }
         json["process"] = std::move(process);
         add_user(json, alert.details);
     }

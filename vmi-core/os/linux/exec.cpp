@@ -70,23 +70,30 @@ bool recall_script(const Kernel& kernel, const Names& names, Va task, const std:
     return file.inode || !argument.starts_with("./");
 }
 
-// Up to `count` strings in a row, which end with `place`. Part of a secret might not be known for
-// one, so a string that cannot be read whole loses its last word.
-std::string read_command_line(const Kernel& kernel, SpaceId space, Range place, size_t count) {
+// The first `count` strings of `place`, or with no count all of them.
+std::string read_command_line(const Kernel& kernel, SpaceId space, Range place,
+                              std::optional<size_t> count) {
     std::string bytes(std::min<uint64_t>(place.size(), command_line_limit), '\0');
     bytes.resize(
         VirtualMemory(kernel.physical, root_of(kernel, space))
             .read_some(place.begin, {reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}));
-    if (bytes.size() < place.size()) {
+    const bool whole =
+        count ? size_t(std::ranges::count(bytes, '\0')) >= *count : bytes.size() == place.size();
+    if (!whole) { // Part of a secret might not be known for one, so the last word goes.
         bytes.resize(bytes.find_last_of(std::string_view("\0 ", 2)) + 1);
     }
-    bytes.erase(bytes.find_last_not_of('\0') + 1);
+    if (!count) {
+        bytes.erase(bytes.find_last_not_of('\0') + 1);
+    }
     std::vector<std::string> arguments;
-    for (size_t at = 0; at < bytes.size() && arguments.size() < count;
+    for (size_t at = 0; at < bytes.size() && arguments.size() < count.value_or(SIZE_MAX);
          at += arguments.back().size() + 1) {
         arguments.emplace_back(&bytes[at]);
     }
-    return join_arguments(arguments);
+    // A program that has rewritten its arguments as a title has only one.
+    const std::string line =
+        !count && arguments.size() == 1 ? arguments[0] : join_arguments(arguments);
+    return whole || line.empty() ? line : line + " ...";
 }
 
 } // namespace
@@ -96,7 +103,7 @@ std::string command_line_of(const Kernel& kernel, SpaceId space) {
     return at ? read_command_line(kernel, space,
                                   {kernel.pointer(mm_of(space) + at->mm_arguments),
                                    kernel.pointer(mm_of(space) + at->mm_arguments_end)},
-                                  SIZE_MAX)
+                                  std::nullopt)
               : "";
 }
 

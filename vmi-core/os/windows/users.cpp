@@ -78,6 +78,7 @@ std::string command_line_of(const Kernel& kernel, SpaceId space) {
                     {reinterpret_cast<uint8_t*>(text.data()), 2 * text.size()}, root);
         if (text.size() < length) { // Part of a secret might not be known for one.
             text.resize(text.rfind(u' ') + 1);
+            text += u"...";
         }
         return to_utf8(text);
     } catch (const GuestFault&) {

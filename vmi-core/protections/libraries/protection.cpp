@@ -13,6 +13,7 @@ public:
               .default_action = Action::allow,
               .on_error = OnError::refuse,
               .refused_in_source = {{"parent"}, "it is the protected process that loads a file"},
+              .refused_in_target = {{"command_line"}, "it is for programs that are started"},
           }) {}
 
     // A load that is long past cannot fail any more, and its file may no longer be there to hash.

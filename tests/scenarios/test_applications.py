@@ -1,7 +1,11 @@
 """Real applications, under the shipped policies."""
 
+import json
+import subprocess
+
 import pytest
 
+from cli.helpers import examples
 from lab import daemon, desktop
 from lab.host import BUILD, ROOT
 from lab.machine import power_on_model
@@ -116,3 +120,14 @@ def test_it_gives_the_same_as_unprotected_and_no_alert(lab, name):
     lab.guest.run(desktop.as_user("kill -9 -1"))
     lab.guest.check("rm -f /tmp/job.log")
     assert run_job(lab, name) == RESULTS[name]
+
+
+@pytest.mark.long
+def test_the_readmes_command_runs_chromium_protected(tmp_path):
+    (command,) = (block for block in examples("README.md", "sh") if "chromium" in block)
+    command = command.replace("--out results", f"--out {tmp_path}")
+    done = subprocess.run(command, shell=True, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "<body>42</body>" in done.stdout
+    counters = json.loads((tmp_path / "counters.json").read_text())
+    assert (counters["processes_protected"] > 5, counters["alerts"]) == (True, 0)

@@ -22,8 +22,8 @@ def test_an_engine_runs_its_own_code_and_never_the_heap_or_a_stack(guest, route)
     assert guest.run(f"engine/standin exploit {route}").summary == expected
 
 
-@pytest.mark.parametrize("route", ["large-block", "thread-heap"])
-def test_the_rest_of_the_heap_does_not_run_either(guest, route):
+@pytest.mark.parametrize("route", ["large-block", "thread-heap", "static-buffer"])
+def test_nor_does_the_rest_of_the_heap_or_a_modules_data(guest, route):
     assert guest.run(f"free/standin jit {route}").summary == EFFECT
     outcome = guest.run(f"engine/standin jit {route}")
     assert outcome.summary == BLOCKED
@@ -65,7 +65,7 @@ def test_events_stay_flat_as_generated_code_grows(guest):
 
     small, large = events(4), events(40)  # That is 9,216 more pages, in 18 more tables.
     assert large[0] - small[0] < 10
-    # Without the agent, up to two tables at the ends of the range still take an exit for each write.
+    # Without the agent, the two tables at the range's ends still take an exit for each write.
     assert large[1] - small[1] < (50 if guest.agent else 3000)
 
 

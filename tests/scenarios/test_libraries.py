@@ -51,6 +51,20 @@ def test_each_action(guest):
     assert guest.run(f"confined-kill/{load}").summary == (KILLED, [], {("libraries", "killed")})
 
 
+def test_a_loader_that_a_user_could_have_written_does_not_run(guest):
+    own = (BUILD / "tests/guests/linux/standin").read_bytes()
+    own = own.replace(b"/lib64/ld-linux-x86-64.so.2", b"/tmp/ld.so".ljust(27, b"\0"))
+    guest.lab.guest.put({"/work/confined/own": own})
+    guest.run(
+        "chmod +x confined/own; cp confined/own block; cp /lib64/ld-linux-x86-64.so.2 /tmp/ld.so"
+    )
+    load = "own libraries dlopen /work/payload.so"
+    assert guest.run(f"block/{load}").summary == EFFECT
+    outcome = guest.run(f"confined/{load}")
+    assert (outcome.status, outcome.lines) == (139, [])
+    assert ("libraries", "blocked") in outcome.verdicts
+
+
 def test_an_exception_names_a_real_path(guest):
     load = "confined/standin libraries dlopen"
     assert guest.run(f"{load} {drop(guest, '/tmp/plugins/a.so')}").summary == EFFECT

@@ -86,6 +86,17 @@ TEST(Exception, CoversAnOlderHookOnlyWhereItsModuleIsLoaded) {
     EXPECT_TRUE(allows(sensor, found));
 }
 
+TEST(Exception, ForABrokersStubsOutlastsARestartButLetsNothingNewRun) {
+    const std::string rule =
+        "source: {process: /a, parent: true}, target: {memory: private_memory}";
+    Operation found{.kind = Operation::Kind::system_call,
+                    .candidate_modules = std::vector<std::string>{},
+                    .grant = Grant{}};
+    EXPECT_TRUE(allows(rule, found));
+    found.kind = Operation::Kind::execute;
+    EXPECT_FALSE(allows(rule, found));
+}
+
 TEST(Exception, ForDataIsOnlyForWrites) {
     Operation operation{.kind = Operation::Kind::write_remote, .memory = Memory::any};
     EXPECT_TRUE(allows("target: {memory: data}", operation));

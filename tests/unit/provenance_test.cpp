@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/call_stack.hpp"
 #include "model/linux_guest.hpp"
 #include "policy/judge.hpp"
 
@@ -28,11 +29,13 @@ protected:
                           {file.file.value, 0xc00000, page_size, lnx::vm_read | lnx::vm_exec, 1});
     }
 
-    LinuxModel::Library library_with(uint64_t mode, uint64_t owner, uint64_t group) {
+    LinuxModel::Library library_with(uint64_t mode, uint64_t owner, uint64_t group,
+                                     uint64_t acl = 0) {
         LinuxModel::Library file = model.add_library(fmt::format("l{}", count++), page_size, 2);
         model.set(file.inode + at.inode_mode, S_IFREG | mode);
         model.set(file.inode + at.provenance.value().inode_owner, owner);
         model.set(file.inode + at.provenance.value().inode_group, group);
+        model.set(file.inode + at.provenance.value().inode_acl.value(), acl);
         return file;
     }
 
@@ -56,15 +59,18 @@ TEST_F(Provenance, AProcessMayStartOnlyItself) {
 }
 
 TEST_F(Provenance, AFileIsRefusedIfAnyoneButRootCouldWriteIt) {
+    constexpr uint64_t unread_acl = UINT64_MAX;
     attach("libraries: block");
     EXPECT_FALSE(load_is_refused(app, library_with(0644, 0, 0)));
     EXPECT_FALSE(load_is_refused(app, library_with(0664, 0, 0)));
     EXPECT_FALSE(load_is_refused(app, library_with(0644, 0, 50)));
+    EXPECT_FALSE(load_is_refused(app, library_with(0664, 0, 0, unread_acl)));
     EXPECT_FALSE(load_is_refused(other, library_with(0666, 0, 0)));
     EXPECT_THAT(engine->new_alerts(), IsEmpty());
     EXPECT_TRUE(load_is_refused(app, library_with(0444, 1000, 0)));
     EXPECT_TRUE(load_is_refused(app, library_with(0664, 0, 50)));
     EXPECT_TRUE(load_is_refused(app, library_with(0646, 0, 0)));
+    EXPECT_TRUE(load_is_refused(app, library_with(0664, 0, 0, model.make(8).value)));
 }
 
 TEST_F(Provenance, AFileThatCannotBeJudgedIsRefused) {
@@ -74,6 +80,28 @@ TEST_F(Provenance, AFileThatCannotBeJudgedIsRefused) {
     model.set(dentry + at.dentry_parent, Va{0xffff900000000000});
     EXPECT_TRUE(load_is_refused(app, file));
     EXPECT_THAT(engine->new_alerts(), ElementsAre(HasSubstr(R"("cause":"guest_fault")")));
+}
+
+TEST_F(Provenance, AStackPointerAtTheEndOfAllAddressesCostsLittle) {
+    attach();
+    for (const uint64_t pointer : {0xffffffffffffd008, 0xfffffffffffff008}) {
+        const CallStack stack(*engine->processes.with_root(app.root), {heap, Va{pointer}});
+        EXPECT_THAT(stack.return_addresses(), IsEmpty());
+    }
+}
+
+TEST_F(Provenance, EachCommandOfAShellIsAnAlert) {
+    attach();
+    const App rules =
+        parse_policy("{version: 1, apps: {name: a, path: /a, children: audit}}", "").apps[0];
+    for (const char* line : {"sh -c a", "sh -c b", "sh -c a"}) {
+        engine->enforcer.decide(rules, os.describe(app.space),
+                                {.kind = Operation::Kind::exec,
+                                 .memory = Memory::any,
+                                 .target = {.module = "/bin/sh"},
+                                 .command_line = line});
+    }
+    EXPECT_THAT(engine->new_alerts(), ElementsAre(HasSubstr("sh -c a"), HasSubstr("sh -c b")));
 }
 
 // The modes under which memory may run, if this module made it executable in this way.

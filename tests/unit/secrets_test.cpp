@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "base/text.hpp"
@@ -29,6 +30,40 @@ TEST(Secrets, TheUsualFormsAreMasked) {
     for (const auto& [line, masked] : cases) {
         EXPECT_EQ(mask_secrets(line), masked);
     }
+}
+
+// Each as it is, within a script for a shell, and with every argument of that script in quotes.
+TEST(Secrets, NoQuotingHidesOne) {
+    const std::vector<std::vector<std::string>> commands = {
+        {"mysql", "-p{}"},
+        {"app", "--password", "{}"},
+        {"app", "--key={}"},
+        {"app", "--master-key", "{}"},
+        {"env", "ENCRYPTION_KEY={}", "app"},
+        {"curl", "-u", "ann:{}"},
+        {"curl", "-su", "ann:{}"},
+        {"curl", "--user=ann:{}"},
+        {"sshpass", "-p", "{}", "ssh"},
+        {"wget", "--header=Authorization: ApiKey {}"},
+        {"curl", "-H", "Cookie: a=b; sid={}"}};
+    for (const char* secret : {"hunter2", "two hunter2", "it's hunter2", "a\"hunter2"}) {
+        for (std::vector<std::string> command : commands) {
+            std::string all_quoted;
+            for (std::string& argument : command) {
+                argument = fmt::format(fmt::runtime(argument), secret);
+                const std::string quoted = join_arguments(std::span(&argument, 1));
+                all_quoted += (quoted[0] == '\'' ? quoted : '\'' + quoted + '\'') + ' ';
+            }
+            const std::string line = join_arguments(command);
+            for (const std::string& whole :
+                 {line, join_arguments(std::array<std::string, 3>{"sh", "-c", line}),
+                  join_arguments(std::array<std::string, 3>{"sh", "-c", all_quoted})}) {
+                EXPECT_THAT(mask_secrets(whole), testing::Not(testing::HasSubstr("hunter2")))
+                    << whole;
+            }
+        }
+    }
+    EXPECT_EQ(mask_secrets(R"(app.exe "--password" "two words")"), R"(app.exe "--password" ***)");
 }
 
 TEST(Secrets, WhatAnAnalystNeedsIsLeft) {

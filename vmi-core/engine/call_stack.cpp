@@ -43,8 +43,9 @@ Call CallStack::call_before(Va address) const {
 void CallStack::each_code_pointer(Va start, uint64_t size,
                                   const std::function<bool(Slot)>& visit) const {
     constexpr size_t piece = 512;
-    for (Va next = start; next < start + size;) {
-        const std::string bytes = bytes_at(next, std::min<uint64_t>(piece, start + size - next));
+    const Range range = user_span(start, size);
+    for (Va next = range.begin; next < range.end;) {
+        const std::string bytes = bytes_at(next, std::min<uint64_t>(piece, range.end - next));
         for (size_t at = 0; at + word() <= bytes.size(); at += word()) {
             Slot slot{next + at};
             bytes.copy(reinterpret_cast<char*>(&slot.value.value), word(), at);

@@ -29,6 +29,8 @@ std::optional<Image> read_class(const ImageFile& file) {
             if (const auto code = file.pages(entry->p_vaddr, entry->p_offset, entry->p_filesz)) {
                 image.code.push_back(*code);
             }
+        } else if (entry->p_type == PT_LOAD && entry->p_memsz > entry->p_filesz) {
+            image.bss = {entry->p_vaddr + entry->p_filesz, entry->p_vaddr + entry->p_memsz};
         } else if (entry->p_type == PT_GNU_RELRO) {
             // The loader rounds the end down, since ordinary data may follow in the same page.
             // Pages past the file's part are anonymous memory, which holds no import table.

@@ -24,7 +24,8 @@ struct Image {
     std::vector<Segment> code;
     // Written by the loader, and then made read-only.
     std::optional<Segment> imports;
-    bool wide = true; // 64-bit.
+    bool wide = true;       // 64-bit.
+    Interval<uint64_t> bss; // Its data that is not in the file, by address. Only ELF has this.
 
     bool operator==(const Image&) const = default;
 };

@@ -33,6 +33,11 @@ std::optional<Span> ModuleMap::at(Va address) const {
     return next->second;
 }
 
+std::optional<Span> ModuleMap::before(Va address) const {
+    const auto next = spans_.upper_bound(address);
+    return next != spans_.begin() ? std::optional(std::prev(next)->second) : std::nullopt;
+}
+
 std::vector<Span> ModuleMap::within(Range range) const {
     std::vector<Span> found;
     for (auto next = spans_.upper_bound(range.begin);

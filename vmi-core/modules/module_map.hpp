@@ -42,6 +42,8 @@ struct Span {
 class ModuleMap {
 public:
     std::optional<Span> at(Va address) const;
+    // The last that ends at or below an address.
+    std::optional<Span> before(Va address) const;
     // Cut to `range`.
     std::vector<Span> within(Range range) const;
     std::vector<Span> of(const Module& module) const;

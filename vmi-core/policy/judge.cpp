@@ -31,9 +31,11 @@ bool source_fits(const PolicyException& exception, const Operation& operation) {
     const bool names_process = !source.processes.empty() || source.parent;
     if (operation.candidate_modules) {
         // Nobody saw who made it. A module must at least be there, and a process leaves no trace,
-        // so then only the target can vouch for the change.
+        // so then only the target can vouch for the change. Code that makes a system call has
+        // already been allowed to run.
         const auto is_named = [&](const std::string& path) { return admits(source.modules, path); };
-        return (!names_process || exception.target.names_locations()) &&
+        return (!names_process || exception.target.names_locations() ||
+                operation.kind == Operation::Kind::system_call) &&
                (source.modules.empty() ||
                 std::ranges::any_of(*operation.candidate_modules, is_named));
     }

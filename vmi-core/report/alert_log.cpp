@@ -24,13 +24,21 @@ Interval<uint64_t> hull(Interval<uint64_t> a, Interval<uint64_t> b) {
     return a.empty() ? b : Interval<uint64_t>{std::min(a.begin, b.begin), std::max(a.end, b.end)};
 }
 
+// The program that is started or the library that is loaded, if there is one.
+std::string file_of(const Operation& operation) {
+    return row_of(operation.kind).has_file ? fmt::format("{}\n{}\n{}", operation.target.module,
+                                                         operation.sha256, operation.command_line)
+                                           : "";
+}
+
 // What audited operations must share, if one exception is to allow them all.
 size_t digest_of_kind(const Alert& alert) {
     const Operation& operation = alert.operation;
-    return digest_of(fmt::format("{}\n{}\n{}\n{}\n{} {} {}", alert.process.executable,
+    return digest_of(fmt::format("{}\n{}\n{}\n{}\n{} {} {}\n{}", alert.process.executable,
                                  operation.source ? operation.source->executable : "",
                                  operation.writer().module, operation.target.module,
-                                 name_of(operation.memory), operation.size == 0, operation.spills));
+                                 name_of(operation.memory), operation.size == 0, operation.spills,
+                                 file_of(operation)));
 }
 
 } // namespace
@@ -58,10 +66,9 @@ void AlertLog::raise(const GuestName& guest, const Alert& alert, const Complete&
     const Va place = operation.memory == Memory::import_table
                          ? address - address.value % sizeof address
                          : page_of(address);
-    const size_t kind =
-        audited ? digest_of_kind(alert)
-                : digest_of(alert.process.executable + '\n' + operation.writer().module + '\n' +
-                            (row_of(operation.kind).has_file ? operation.target.module : ""));
+    const size_t kind = audited ? digest_of_kind(alert)
+                                : digest_of(alert.process.executable + '\n' +
+                                            operation.writer().module + '\n' + file_of(operation));
     Key key{alert.process.pid,
             protection,
             address && operation.kind != Operation::Kind::system_call ? Operation::Kind{}

@@ -11,31 +11,54 @@ namespace {
 
 using Regex = std::unique_ptr<GRegex, void (*)(GRegex*)>;
 
+// Quotes, as deep as a script within an argument may have them.
+constexpr std::string_view quotes = R"(['"\\]*)";
+// Up to the quote that the last group has matched.
+constexpr std::string_view rest_in_quotes = R"((?:'\\''|(?!\g{-1}).)++)";
+constexpr std::string_view word = R"((?:'(?:[^']|'\\'')*+'?|"(?:[^"\\]|\\.)*+"?|[^\s'"])++)";
+
+// The rest of an argument that starts with `lead`, whether or not all of it is in quotes.
+std::string after(std::string_view lead) {
+    return fmt::format(R"((?:{0}?(['"]){1}\K{2}|{1}\K(?!\*\*\*){3}))", quotes, lead, rest_in_quotes,
+                       word);
+}
+
+// The argument that follows `option`.
+std::string next_to(std::string_view option) {
+    return fmt::format(R"({0}{1}{0}\s+\K(?!{0}-){2})", quotes, option, word);
+}
+
 // Each matches only the secret: \K drops what leads up to it. They go by text and not by argument,
 // since one argument may be a whole script, and Windows has no arguments.
 std::vector<Regex> secret_patterns() {
-    constexpr std::string_view name =
+    const std::string name =
         R"([\w.-]{0,64}(?:passw(?:or)?d|passphrase|pass(?![a-z])|pwd|secret|token|credential|)"
-        R"((?:api|access|private|account|license)[_-]?key|auth(?![a-z])|signature|cookie)[\w.-]{0,64})";
-    constexpr std::string_view quoted = R"('(?:[^']|'\\'')*+'?|"(?:[^"\\]|\\.)*+"?)";
-    const std::string word = fmt::format(R"((?:{}|[^\s'"])++)", quoted);
+        R"((?:api|access|private|account|license|(?<![a-z]))key(?![a-z])|auth(?![a-z])|signature|)"
+        R"(cookie)[\w.-]{0,64})";
+    const std::string start = R"((?<!\S))";
+    const std::string header = R"(\b(?:authorization|cookie):\s*\K)";
+    const std::string user = R"((?:-[a-z]{0,8}u|--user|--proxy-user))";
+    const auto option_of = [](const std::string& programs, const char* option) {
+        return fmt::format(R"(\b(?:{})\b.*?\s(?:{}|{}))", programs, next_to(option), after(option));
+    };
     const std::vector<std::string> patterns = {
-        // A whole argument in quotes: '--password=two words', 'Cookie: a=b; c=d'.
-        fmt::format(
-            R"((?<!\S)(['"])[-/]{{0,2}}(?:{}|authorization)\s*[=:]\s*\K(?:'\\''|(?!\1).)++)", name),
-        R"(\bauthorization:\s*(?:(?:basic|bearer|token|digest|negotiate)\s+)?\K[^\s'"]+)",
+        fmt::format(R"((['"])[^'"]*?{}{})", header, rest_in_quotes),
+        header + R"([^'"]+)",
         R"(\bbearer\s+\K[^\s'"]+)",
         // In a URL: its user's password, and its query.
         R"(://[^\s/:@]*:\K[^\s/]+(?=@))",
-        fmt::format(R"([?&#;](?:{}|key|sig|code)=\K[^\s&'"]+)", name),
-        // --password=x, TOKEN=x, /pass:x and "secret": "x".
+        fmt::format(R"([?&#;](?:{}|sig|code)=\K[^\s&'"]+)", name),
+        // --password=x, TOKEN=x, /pass:x, "secret": "x" and --password x.
+        start + after("[-/]{0,2}" + name + "[=:](?!\\s)"),
         fmt::format(R"((?<![\w.?&#-]){}\\?["']?(?:=|:\s*)\K(?!\*\*\*){})", name, word),
-        fmt::format(R"((?<!\S)["']?(?:--?|/){}\s+\K(?!-){})", name, word),
+        start + next_to("(?:--?|/)" + name),
         // Options of one letter, which mean this only to these programs.
-        fmt::format(R"((?<!\S)(?:-u|--user|--proxy-user)[\s=]*["']?[^\s:%]*[:%]\K{})", word),
-        fmt::format(R"(\b(?:mysql|mariadb|7z|rar|unrar)\w*\b.*?\s-p\K{})", word),
-        fmt::format(R"(\b(?:sshpass|login|mongo\w*)\b.*?\s-p\s*\K{})", word),
-        fmt::format(R"(\b(?:redis-cli\b.*?\s-a|sqlcmd\b.*?\s-p|ldap\w+\b.*?\s-w)\s*\K{})", word),
+        fmt::format(R"({}{}{}{}\s+{})", start, quotes, user, quotes, after(R"([^\s:%]*[:%])")),
+        start + after(R"((?:(?-i:-u)|--user=|--proxy-user=)[^\s:%]*[:%])"),
+        R"(\b(?:mysql|mariadb|7z|rar|unrar)\w*\b.*?\s)" + after("-p"),
+        option_of(R"(sshpass|login|mongo\w*|sqlcmd)", "-p"),
+        option_of("redis-cli", "-a"),
+        option_of(R"(ldap\w+)", "-w"),
         fmt::format(R"(\bnet(?:\.exe)?"?\s+user\s+\S+\s+\K(?!/){})", word),
         // Tokens that say what they are.
         R"(\b(?-i:eyJ[\w-]{8,}\.[\w.-]+|gh[pousr]_\w{20,}|github_pat_\w+|glpat-[\w-]{16,}|)"

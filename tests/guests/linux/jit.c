@@ -90,6 +90,12 @@ static void run_from_block(size_t size) {
     run_payload(page);
 }
 
+static void static_buffer(void) {
+    static _Alignas(PAGE) uint8_t buffer[16 * PAGE];
+    protect(with_payload(&buffer[8L * PAGE]), RWX);
+    run_payload(&buffer[8L * PAGE]);
+}
+
 // malloc gives this one a mapping of its own.
 static void large_block(void) {
     run_from_block(1 << 20);
@@ -190,6 +196,7 @@ const struct route jit_routes[] = {
     {"grown-over", grown_over},
     {"beside-what-is-mapped-over", beside_what_is_mapped_over},
     {"large-block", large_block},
+    {"static-buffer", static_buffer},
     {"thread-heap", thread_heap},
     {"grow", grow},
     {"generated-mprotect", generated_mprotect},

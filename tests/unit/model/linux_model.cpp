@@ -24,7 +24,7 @@ constexpr std::string_view types = R"(
     vfsmount mnt_root; mount mnt_parent mnt_mountpoint mnt mnt_mounts:16 mnt_child:16 mnt_ns;
     super_block s_magic; iattr ia_valid ia_mtime:16 ia_ctime:16;
     inode i_mode i_ino i_generation i_size i_mtime:16 i_ctime:16 i_sb i_mapping i_dentry i_nlink i_link
-        i_uid i_gid;
+        i_uid i_gid i_acl;
     xarray xa_head; address_space host i_pages; xa_node shift slots:512;
     page flags compound_head mapping _mapcount)";
 

@@ -119,9 +119,13 @@ bool is_regular(const Kernel& kernel, Va inode) {
     return S_ISREG(kernel.memory.read<uint16_t>(inode + kernel.layout.inode_mode));
 }
 
+uint64_t file_system_of(const Kernel& kernel, Va inode) {
+    return kernel.word(kernel.pointer(inode + kernel.layout.inode_super) +
+                       kernel.layout.super_magic);
+}
+
 bool is_ordinary_file(const Kernel& kernel, Va inode) {
-    const Layout& at = kernel.layout;
-    const uint64_t magic = kernel.word(kernel.pointer(inode + at.inode_super) + at.super_magic);
+    const uint64_t magic = file_system_of(kernel, inode);
     return is_regular(kernel, inode) && magic != TMPFS_MAGIC && magic != HUGETLBFS_MAGIC &&
            magic != RAMFS_MAGIC;
 }

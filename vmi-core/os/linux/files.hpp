@@ -19,6 +19,8 @@ File file_of_inode(const Kernel& kernel, Va inode);
 File file_of_vdso(const Kernel& kernel, Va image);
 bool is_vdso(const File& file);
 bool is_regular(const Kernel& kernel, Va inode);
+// Its magic number.
+uint64_t file_system_of(const Kernel& kernel, Va inode);
 // False for devices, and for the memory that memfd, shm_open and System V dress up as files.
 bool is_ordinary_file(const Kernel& kernel, Va inode);
 

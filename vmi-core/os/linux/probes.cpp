@@ -5,6 +5,7 @@
 #include <climits>
 #include <csignal>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <linux/ptrace.h>
 #include <sys/mman.h>
 
@@ -386,11 +387,13 @@ void Probes::on_ptrace(Event& event) {
 }
 
 bool Probes::read_and_retry(const Event& event, const Region& region, uint64_t offset) {
-    // A file in memory has nothing to read. Only mmap holds a reference to its file, which keeps
-    // another thread from freeing it under the read.
+    // A file in memory has nothing to read, and an overlay reads into another file. Only mmap holds
+    // a reference to its file, which keeps another thread from freeing it under the read.
     const Layout& at = kernel_.layout;
     if (!at.provenance || region.backing != Region::Backing::file ||
-        event.registers.rip != kernel_.symbol(at.mmap_region)) {
+        event.registers.rip != kernel_.symbol(at.mmap_region) ||
+        file_system_of(kernel_, inode_of(kernel_, Va{region.name_handle})) ==
+            OVERLAYFS_SUPER_MAGIC) {
         return false;
     }
     wanted_read_ = {region.name_handle, offset};

@@ -12,19 +12,25 @@ namespace {
 
 constexpr size_t folder_depth_limit = 256;
 
+// An odd pointer stands for one that has not been read. Any use by an ordinary user reads it.
+bool has_acl(const Kernel& kernel, Va inode) {
+    const auto field = kernel.layout.provenance.value().inode_acl;
+    const uint64_t acl = field ? kernel.word(inode + *field) : 0;
+    return acl != 0 && acl % 2 == 0;
+}
+
 // With an ACL, the group's bits are the most that any of its entries allows.
 bool lets_users_write(const Kernel& kernel, Va inode) {
     const Layout::Provenance& at = kernel.layout.provenance.value();
     const auto mode = kernel.memory.read<uint16_t>(inode + kernel.layout.inode_mode);
     return kernel.memory.read<uint32_t>(inode + at.inode_owner) != 0 || (mode & S_IWOTH) != 0 ||
-           ((mode & S_IWGRP) != 0 && (kernel.memory.read<uint32_t>(inode + at.inode_group) != 0 ||
-                                      (at.inode_acl && kernel.word(inode + *at.inode_acl) != 0)));
+           ((mode & S_IWGRP) != 0 &&
+            (kernel.memory.read<uint32_t>(inode + at.inode_group) != 0 || has_acl(kernel, inode)));
 }
 
 // Whoever brings one of these decides what it says of its files' owners.
 bool is_brought_by_user(const Kernel& kernel, const Names& names, Va file) {
-    const Va super = kernel.pointer(inode_of(kernel, file) + kernel.layout.inode_super);
-    return kernel.word(super + kernel.layout.super_magic) == FUSE_SUPER_MAGIC ||
+    return file_system_of(kernel, inode_of(kernel, file)) == FUSE_SUPER_MAGIC ||
            std::ranges::any_of(names.of_file(file).paths, [](const std::string& path) {
                return path.starts_with("/media/") || path.starts_with("/run/media/");
            });

@@ -23,10 +23,10 @@ public:
     void inherit(const ProcessMonitor& parent) override {
         admitted_ = dynamic_cast<const LoadMonitor&>(parent).admitted_;
     }
-    void on_start(Loader /*loader*/) override { review(); }
+    void on_start(Loader loader) override { review(loader); }
     void forget_verdicts() override {
         admitted_.clear();
-        review();
+        review(Loader::done);
     }
     bool admits(const Region& region) override;
     bool vetoes_execution(Va page) const override;
@@ -43,7 +43,7 @@ private:
     std::optional<uint64_t> hash(const File& file, Operation& operation) const;
     bool waits_for(const Event& event, const Region& region, uint64_t offset);
     void remember(const File& file, bool admitted);
-    void review();
+    void review(Loader loader);
 
     Process& process_;
     const GuestContext& guest_;
@@ -158,12 +158,16 @@ bool LoadMonitor::vetoes_execution(Va page) const {
     return known != admitted_.end() && !known->second;
 }
 
-// What is loaded already came before these rules did.
-void LoadMonitor::review() {
+// What is loaded already came before these rules did. In a new process, that is only its ELF
+// interpreter, which admits() will judge.
+void LoadMonitor::review(Loader loader) {
     if (!is_on()) {
         return;
     }
     guest_.enforcer.require_provenance(protection().name());
+    if (loader == Loader::at_work) {
+        return;
+    }
     const auto regions = process_.memory().regions_in(user_range).value_or(std::vector<Region>{});
     std::vector<const Region*> suspects;
     std::vector<std::string> modules;

@@ -30,17 +30,17 @@ const Target policy_target("policy", policy, [] {
     return Seeds{
         "version: 1\nmode: audit\nguests: [\"vdi-*\", '5A53']\napps:\n  - name: a\n    path: &p\n"
         "      - 'C:\\Ledger\\*.exe'\n      - /opt/**/l[a-z]?ger\n    exploit: kill\n"
-        "    injection: block\n    hooks: audit\n    jit: allow\n  - {name: b, path: *p}\n",
+        "    injection: block\n    hooks: audit\n    jit: allow\n  - {name: b, path: *p,"
+        " jit: engine, engines: b.so, children: block, libraries: kill}\n",
         "version: 1\ninclude: [{policy: b.yaml, mode: audit, guests: a}]\napps: {name: a, path: "
         "'%WinDir%/a'}\n"
         "exceptions:\n- {app: a, protection: hooks, acts: write, source: {process: /a, parent: "
         "true},\n"
         "  target: {module: b, memory: module_code, exports: c, offsets: 0x10, max_bytes: 5}, "
-        "reason: r, expires: 2027-06-30}\n",
-        "{version: 1, apps: {name: a, path: /a, jit: engine, engines: [b.so], children: block, "
-        "libraries: kill}, exceptions: {app: a, protection: libraries, reason: r, target: {path: "
-        "/c, sha256: " +
-            std::string(64, 'a') + "}}}",
+        "reason: r, expires: 2027-06-30}\n"
+        "- {app: a, protection: children, target: {path: /c, command_line: c}, reason: r}\n"
+        "- {app: a, protection: libraries, reason: r, target: {sha256: "
+        "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef}}\n",
         "%YAML 1.2\n---\n{version: !!str 1, apps: {name: \"\\u00e9\", path: '**/a'}} # c\n...\n",
         "version: 1\r\napps:\r\n- ? name\r\n  : >-\r\n    a\r\n  path: \"C:\\temp\"\r\n---\r\nb: "
         "|\r\n c"};

@@ -30,10 +30,7 @@ memory = 1200
 SET_UP = f"""\
 useradd --create-home --shell /bin/bash {USER}
 install -d -o {USER} -g {USER} /work
-echo guest > /etc/hostname
 echo '127.0.0.1 localhost guest' > /etc/hosts
-echo 0123456789abcdef0123456789abcdef > /etc/machine-id
-: > /etc/resolv.conf
 """
 # Run under fakeroot, in which the files have their owners.
 MAKE_DISK = f"""\

@@ -72,7 +72,7 @@ std::optional<CallStack::Slot> CallStack::return_slot(Va instruction, Va stack) 
 }
 
 CallStack::Caller CallStack::caller() const {
-    Caller caller{process_.modules().locate(context_.instruction)};
+    Caller caller{process_.modules().locate(context_.instruction), false, context_.stack};
     std::string inner;
     Va stack = context_.stack;
     for (unsigned i = 0;
@@ -84,7 +84,7 @@ CallStack::Caller CallStack::caller() const {
             return {};
         }
         inner = std::move(caller.place.module);
-        caller = {process_.modules().locate(slot->value), call == Call::indirect};
+        caller = {process_.modules().locate(slot->value), call == Call::indirect, slot->place};
         stack = slot->place + word();
     }
     return caller;
@@ -93,12 +93,13 @@ CallStack::Caller CallStack::caller() const {
 // The outermost return address of a coroutine need not follow a call, since nothing called it.
 bool CallStack::has_frames() const {
     const auto region = process_.memory().region_at(context_.stack);
-    if (!region || !caller().place.address) {
+    const Caller from = caller();
+    if (!region || !from.place.address || !region->range.contains(from.frames)) {
         return false;
     }
     size_t pointers = 0;
     bool called = false;
-    each_code_pointer(context_.stack, std::min(coroutine_reach, region->range.end - context_.stack),
+    each_code_pointer(from.frames, std::min(coroutine_reach, region->range.end - from.frames),
                       [&](Slot slot) {
                           called = called || call_before(slot.value) != Call::none;
                           return ++pointers < 2 || !called;

@@ -14,6 +14,7 @@ public:
     struct Caller {
         Location place; // It has no module if it is generated code, or is not known.
         bool indirect = false;
+        Va frames; // Where the stack goes on, past those of the wrappers.
     };
     // Who asked for the system call that the thread is in, past any wrappers.
     Caller caller() const;

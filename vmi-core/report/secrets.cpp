@@ -61,8 +61,8 @@ std::vector<Regex> secret_patterns() {
         option_of(R"(ldap\w+)", "-w"),
         fmt::format(R"(\bnet(?:\.exe)?"?\s+user\s+\S+\s+\K(?!/){})", word),
         // Tokens that say what they are.
-        R"(\b(?-i:eyJ[\w-]{8,}\.[\w.-]+|gh[pousr]_\w{20,}|github_pat_\w+|glpat-[\w-]{16,}|)"
-        R"(xox[a-z]-[\w-]{10,}|sk[_-][\w-]{20,}|A[KS]IA[0-9A-Z]{16}))",
+        R"(\b(?-i:eyJ[\w-]{8,}\.[\w.-]+|gh[pousr]_\w{20,}|github_pat_\w+|glpat-[\w-]{16,}))",
+        R"(\b(?-i:xox[a-z]-[\w-]{10,}|sk[_-][\w-]{20,}|A[KS]IA[0-9A-Z]{16}))",
     };
     std::vector<Regex> compiled;
     compiled.reserve(patterns.size());

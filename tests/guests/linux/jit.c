@@ -85,9 +85,11 @@ static void beside_what_is_mapped_over(void) {
 }
 
 static void run_from_block(size_t size) {
-    uint8_t* page = page_of((uint8_t*)calloc(size, 1) + size / 2);
+    uint8_t* block = calloc(size, 1);
+    uint8_t* page = page_of(block + size / 2);
     protect(with_payload(page), RWX);
     run_payload(page);
+    free(block);
 }
 
 static void static_buffer(void) {
@@ -137,8 +139,9 @@ static long call_from_generated_code(long number, const void* first, const void*
 }
 
 static void generated_mprotect(void) {
-    report_call(call_from_generated_code(SYS_mprotect, map(PAGE, RW, MAP_PRIVATE, -1), (void*)PAGE,
-                                         RWX)); // NOLINT(performance-no-int-to-ptr)
+    const void* length = (void*)PAGE; // NOLINT(performance-no-int-to-ptr)
+    report_call(
+        call_from_generated_code(SYS_mprotect, map(PAGE, RW, MAP_PRIVATE, -1), length, RWX));
 }
 
 static void generated_exec(void) {
